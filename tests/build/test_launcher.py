@@ -39,15 +39,23 @@ def test_the_job_limit_holds_whatever_starts_the_compilers(tmp_path):
     ("given", "expected"),
     [
         ("-O3 -g -c a.cpp", "-c a.cpp -O0 -w"),
-        ("-O3 -c a.hip", "-c a.hip -O1 -Xarch_host -O0 -fno-unroll-loops"),
+        ("-O3 -c a.hip", "-c a.hip -O1 -Xarch_host -O0 -w -fno-unroll-loops"),
         ("-std=c++17 -std=gnu11 -c a.c", "-std=gnu11 -c a.c -O0 -w"),
         ("-O3 -c x/b.cpp", "-O3 -c x/b.cpp"),
         ("-O3 a.o -o a", "-O3 a.o -o a"),
     ],
 )
 def test_quick_lowers_the_optimisation_of_compiles_only(tmp_path, given, expected):
-    ran = subprocess.check_output([*launcher(tmp_path, quick=True), "echo", *given.split()], text=True)
-    assert ran.partition(" -mllvm")[0].strip() == expected
+    compiler = script(tmp_path, "cc", '#!/bin/sh\necho "$@" > ran\n')
+    subprocess.run([*launcher(tmp_path, quick=True), compiler, *given.split()], cwd=tmp_path, check=True)
+    assert (tmp_path / "ran").read_text().partition(" -mllvm")[0].strip() == expected
+
+
+def test_gpu_code_that_needs_inlining_gets_it_under_quick(tmp_path):
+    text = '#!/bin/sh\ncase "$*" in *inline-threshold*) echo error >&2; exit 1;; esac\necho "$@"\n'
+    command = [*launcher(tmp_path, quick=True), script(tmp_path, "cc", text), "-c", "a.hip"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (result.stdout, result.stderr) == ("-c a.hip -O1 -Xarch_host -O0 -w\n", "")
 
 
 @pytest.mark.parametrize(
@@ -59,6 +67,8 @@ def test_quick_lowers_the_optimisation_of_compiles_only(tmp_path, given, expecte
             '#include "hip/hip_runtime.h"\n#define A\n',
         ),
         ("#include <a>\n#define A\n#include <b>", None),
+        ("#include <a>\n#ifdef _MSC_VER\n#undef A\n#endif\n#include <b>", ""),
+        ("#include <a>\n#ifdef _MSC_VER\n#undef A\n#else\n#undef B\n#endif\n#include <b>", None),
     ],
 )
 def test_macros_between_includes_rule_a_precompiled_header_out(tmp_path, text, preamble):

@@ -15,9 +15,15 @@ from . import pch
 
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
 _LEVELS = ("-O", "-O0", "-O1", "-O2", "-O3", "-Os", "-Oz", "-Og", "-Ofast", "-g", "-g1", "-g2", "-g3")
-# Most of a GPU pass goes into generating and scheduling unrolled code.
-_QUICK_HIP = ["-O1", "-Xarch_host", "-O0", "-fno-unroll-loops", "-mllvm", "-pragma-unroll-threshold=1"]
-_QUICK_HIP += ["-mllvm", "-enable-misched=0", "-mllvm", "-enable-post-misched=0"]
+# Most of a GPU pass goes into generating and scheduling copies of code, inlined or unrolled.
+_THRIFT = (
+    "-inline-threshold=2",
+    "-inlinehint-threshold=2",
+    "-amdgpu-inline-arg-alloca-cost=0",
+    "-pragma-unroll-threshold=1",
+    "-enable-misched=0",
+    "-enable-post-misched=0",
+)
 
 
 def main(folder: str, argv: list[str]) -> int:
@@ -29,14 +35,19 @@ def main(folder: str, argv: list[str]) -> int:
     if source and source.endswith(".c") and "-x" not in argv and "++" not in argv[0]:
         # PyTorch hands its C++ standard to C files. GCC warns of that, and clang stops.
         argv = [argument for argument in argv if not argument.startswith(("-std=c++", "-std=gnu++"))]
+    thrift = []
     if source and config["quick"] and os.path.basename(source) not in config["always_optimised"]:
         argv = _lower_optimisation(argv, source)
+        if _is_hip(argv, source):
+            thrift = ["-fno-unroll-loops", *(word for option in _THRIFT for word in ("-mllvm", option))]
     code = None
     if source and config["precompile"] and not source.endswith(".c"):
         store = os.path.join(folder, "pch")
-        code = pch.compile_with_headers(argv, source, config["precompile"], store)
+        code = pch.compile_with_headers(argv + thrift, source, config["precompile"], store)
+    if code is None and thrift:
+        code = pch.call(argv + thrift, os.devnull)
     if code is None or code > 0:
-        # Whatever went wrong with a precompiled header, the plain compile has the last word.
+        # Whatever went wrong with a short cut, the plain compile has the last word.
         code = pch.call(argv)
     if code < 0:
         print(f"rocforge: the compiler was killed by signal {-code}: {source or argv[0]}", file=sys.stderr)
@@ -74,10 +85,13 @@ def _take_slot(folder: str, jobs: int) -> None:
 
 def _lower_optimisation(argv: list[str], source: str) -> list[str]:
     """Host code at -O0 and GPU code at -O1, since unoptimised kernels overflow the GPU's stack."""
-    is_hip = source.endswith((".hip", ".cu")) or "hipcc" in os.path.basename(argv[0]) or "hip" in argv
     kept = [
         argument
         for before, argument in zip(["", *argv], argv)  # noqa: B905
         if argument not in _LEVELS or before.startswith("-X")
     ]
-    return kept + (_QUICK_HIP if is_hip else ["-O0"]) + ["-w"]
+    return kept + (["-O1", "-Xarch_host", "-O0"] if _is_hip(argv, source) else ["-O0"]) + ["-w"]
+
+
+def _is_hip(argv: list[str], source: str) -> bool:
+    return source.endswith((".hip", ".cu")) or "hipcc" in os.path.basename(argv[0]) or "hip" in argv

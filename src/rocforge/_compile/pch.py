@@ -17,6 +17,7 @@ _LONG_AGO = 10**9
 # Otherwise clang does not notice a change in a header that it found through -isystem.
 _VALIDATE_ALL = "-fmodules-validate-system-headers"
 _HIP_WRAPPER = "__clang_hip_runtime_wrapper.h"
+_FOR_MSVC = r"(?m)^#ifdef _MSC_VER\s+(#(undef|define|pragma) .*\n\s*)+#endif"
 _PER_FILE = ("-o", "-main-file-name", "-dependency-file", "-MT", "-fcuda-include-gpubinary", "-dumpdir")
 _PER_FILE_FLAGS = ("-emit-obj", "-sys-header-deps", "-MP", "-module-file-deps")
 
@@ -56,8 +57,8 @@ def compile_with_headers(argv: list[str], source: str, choices: list[list[str]],
 
 def read_preamble(source: str) -> str | None:
     """The directives before a file's first include. None if macros change between its includes."""
-    lines = re.sub(r"//[^\n]*|/\*.*?\*/", " ", _read(source).replace("\\\n", ""), flags=re.DOTALL).split("\n")
-    lines = [line.strip() for line in lines if line.strip()]
+    text = re.sub(r"//[^\n]*|/\*.*?\*/", " ", _read(source).replace("\\\n", ""), flags=re.DOTALL)
+    lines = [line.strip() for line in re.sub(_FOR_MSVC, "", text).split("\n") if line.strip()]
     whole = re.fullmatch(r'#\s*include\s*"(/[^"]+\.cpp)"', lines[0]) if len(lines) == 1 else None
     if whole and whole[1] != source:
         return read_preamble(whole[1])

@@ -20,6 +20,7 @@ def parts(sdk: Sdk) -> list[str]:
         debian=False,
         uses_torch=False,
         lean=False,
+        quick=False,
         gpus=[],
         version=_torch().supported_from or "",
         rocm=sdk.version,

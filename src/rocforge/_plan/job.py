@@ -138,6 +138,7 @@ def _facts(request: Request, site: Site, copy: SourceCopy, version: str, uses_to
         tree=copy.tree,
         debian=copy.tree.is_debians if copy.tree else copy.source.kind == "debian" and not copy.source.ref,
         lean=request.lean,
+        quick=request.quick,
         uses_torch=uses_torch,
         gpus=list(map(gpu_for, site.route.build_targets)),
         version=version,

@@ -14,6 +14,7 @@ class Facts:
     tree: Tree | None
     debian: bool
     lean: bool
+    quick: bool
     uses_torch: bool
     gpus: list[Gpu]
     version: str
@@ -43,6 +44,8 @@ def _answers(when: When, facts: Facts) -> Iterator[bool | None]:
         yield when.debian == facts.debian
     if when.lean is not None:
         yield when.lean == facts.lean
+    if when.quick is not None:
+        yield when.quick == facts.quick
     if when.uses_torch is not None:
         yield when.uses_torch == facts.uses_torch
     if when.no_target_has:
