@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from rocforge._install import install as install
     from rocforge._plan import Plan as Plan
     from rocforge._plan import plan as plan
+    from rocforge._publish import ImageContext as ImageContext
+    from rocforge._publish import Index as Index
+    from rocforge._publish import image as image
+    from rocforge._publish import index as index
     from rocforge._stack import Kernel as Kernel
     from rocforge._stack import kernel as kernel
     from rocforge._stack import run as run
@@ -41,6 +45,7 @@ _MODULES = {
     "_explain": ("Explanation", "explain"),
     "_install": ("Installed", "install"),
     "_plan": ("Plan", "plan"),
+    "_publish": ("ImageContext", "Index", "image", "index"),
     "_stack": ("Kernel", "kernel", "run"),
     "_state": ("Item", "clean", "status"),
     "_verify": ("Verification", "verify"),

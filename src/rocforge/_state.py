@@ -9,7 +9,7 @@ from typing import get_args
 import msgspec
 
 from rocforge import _home
-from rocforge._env import DebianEnv
+from rocforge._env import ContainerEnv, DebianEnv, open_env
 from rocforge._errors import InputError, RocforgeError
 from rocforge._files import remove_tree
 from rocforge._home import Kind
@@ -19,7 +19,7 @@ from rocforge._text import nearest
 
 
 class Item(msgspec.Struct, frozen=True, kw_only=True):
-    """An env, a source, a build or a stack. ``size`` is in bytes."""
+    """An env, a source, a build, a stack or a tool. ``size`` is in bytes."""
 
     kind: Kind
     name: str
@@ -36,7 +36,7 @@ def status() -> list[Item]:
 def clean(names: str | Sequence[str] = (), *, everything: bool = False, dry_run: bool = False) -> list[Item]:
     """Remove the named items, or else sources and finished builds, and return what went.
 
-    ``everything`` adds unfinished builds and the envs that no stack uses. A stack goes only by name.
+    ``everything`` adds unfinished builds, and envs and tools that no stack uses. A stack goes only by name.
     """
     names = [names] if isinstance(names, str) else names
     chosen = list(dict.fromkeys(map(_find, names)))
@@ -90,11 +90,15 @@ def _spare(kind: Kind, name: str, everything: bool, going: Sequence[tuple[Kind, 
 def _needed(kind: Kind, name: str, going: Sequence[tuple[Kind, str]]) -> str:
     if _home.in_use(kind, name):
         return "is in use by another rocforge"
-    if kind in ("env", "source") and any(_home.in_use("build", build) for build in _home.names("build")):
+    if kind in ("env", "source", "tool") and any(
+        _home.in_use("build", build) for build in _home.names("build")
+    ):
         return "may be in use by a running build"
-    for other in _home.names("stack") if kind == "env" else []:
+    for other in _home.names("stack") if kind in ("env", "tool") else []:
         try:
-            uses = (stack := load_stack(other)) and stack.env == name
+            uses = (stack := load_stack(other)) and (
+                stack.env == name if kind == "env" else _home.folder(kind, name) in Path(stack.python).parents
+            )
         except InputError:
             uses = True
         if uses and ("stack", other) not in going:
@@ -118,11 +122,13 @@ def _state(kind: Kind, name: str) -> tuple[str, str]:
         if kind == "stack" and (stack := load_stack(name)):
             wheels = ", ".join(f"{package} {member.version}" for package, member in stack.members.items())
             return "ready", f"{wheels}. {stack.quick_warning()}".strip()
-        if kind == "env" and (env := DebianEnv(name)).ready:
+        if kind == "env" and isinstance(env := open_env(name), DebianEnv) and env.ready:
             return "ready", f"Debian's archive of {env.record().archive_date}"
+        if kind == "env" and isinstance(env, ContainerEnv) and env.ready:
+            return "ready", env.image
     except InputError as error:
         return "damaged", f"{error.message} {error.fix}"
-    if kind == "source" and (folder / "source.json").exists():
+    if kind in ("source", "tool") and (folder / f"{kind}.json").exists():
         return "ready", ""
     return "running" if busy else "unfinished", ""
 

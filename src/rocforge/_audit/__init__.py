@@ -2,6 +2,7 @@
 
 from rocforge._audit.auditing import audit
 from rocforge._audit.library import read_library
+from rocforge._audit.manylinux import true_platform
 from rocforge._audit.records import Audit, Fit, Kernels, Library, Problem
 
-__all__ = ["Audit", "Fit", "Kernels", "Library", "Problem", "audit", "read_library"]
+__all__ = ["Audit", "Fit", "Kernels", "Library", "Problem", "audit", "read_library", "true_platform"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from rocforge._audit import checks, coverage, loader, needs
+from rocforge._audit import checks, coverage, destination, loader, needs
 from rocforge._audit.code_objects import MAX_TARGETS
 from rocforge._audit.contents import Contents, read_folder, read_installed, read_wheel
 from rocforge._audit.library import newest, read_library
@@ -12,15 +12,18 @@ from rocforge._audit.locate import locate
 from rocforge._audit.records import Audit, Library
 from rocforge._audit.source import open_file, reading
 from rocforge._errors import InputError
-from rocforge._gpus import parse_gpus, processor
+from rocforge._gpus import all_gpus, parse_gpus, processor
+from rocforge._machine import read_machine
 
 
-def audit(path: Path | str, *, gpus: Sequence[str] = ()) -> Audit:
+def audit(path: Path | str, *, gpus: Sequence[str] = (), machine: Path | str | None = None) -> Audit:
     """Read a wheel, a binary, a folder or an installed package (its name, or its .dist-info folder).
 
-    ``gpus`` are targets or product names to look for. Input that cannot be read raises InputError.
+    ``gpus`` are targets or product names to look for. ``machine`` is a file from ``doctor --save``: will
+    it load there? Input that cannot be read raises InputError.
     """
     asked = parse_gpus([gpus] if isinstance(gpus, str) else gpus)
+    there = None if machine is None else read_machine(machine)
     path = locate(path)
     kind, contents = _read(path)
     loose = [each for each in contents.libraries if each.kind == "kernels" and kind != "file"]
@@ -39,15 +42,20 @@ def audit(path: Path | str, *, gpus: Sequence[str] = ()) -> Audit:
         needs=needs.outside(libraries),
         libraries=libraries,
         kernels=coverage.group_kernels(loose),
+        machine=None if machine is None else str(machine),
     )
     if len(result.targets) > MAX_TARGETS:
         raise InputError(f"{path} names more than the limit of {MAX_TARGETS} GPU targets.", "Do not use it.")
     problems = []
+    # What holds plain CPU code and has nothing to do with torch needs no GPU code to load.
+    if there and not asked and (result.backend != "cpu" or _is_for_torch(result)):
+        asked = [target for target in there.targets if target in all_gpus()]
     for gpu in asked:
         fit, found = coverage.judge(result, gpu)
         result.gpus.append(fit)
         problems += found
     problems += [*contents.problems, *checks.binaries(result, every), *coverage.problems(result)]
+    problems += destination.problems(result, there) if there else []
     if kind in ("wheel", "installed"):
         problems += checks.tags(result, path.name if path.suffix == ".whl" else None)
         with reading(str(path)):
@@ -55,6 +63,10 @@ def audit(path: Path | str, *, gpus: Sequence[str] = ()) -> Audit:
         problems += [*checks.duplicates(contents), *checks.run_paths(libraries)]
     result.problems = sorted(problems, key=lambda problem: problem.status != "fail")
     return result
+
+
+def _is_for_torch(result: Audit) -> bool:
+    return any(needs.family(name) == "torch" for each in result.libraries for name in each.needed)
 
 
 def _read(path: Path) -> tuple[Literal["wheel", "installed", "folder", "file"], Contents]:

@@ -72,6 +72,16 @@ def read_wheel(path: Path) -> Contents:
     return _checked(contents, listed, installed=False)
 
 
+def read_metadata(path: Path) -> bytes:
+    """A wheel's METADATA file."""
+    with reading(str(path)), open_file(path) as wheel:
+        members = archive.members(path, wheel)
+        found = [each for each in members if re.fullmatch(r"[^/]+\.dist-info/METADATA", each.filename)]
+        if len(found) != 1 or found[0].file_size > 16 * MIB:
+            raise Corrupt("a wheel has one .dist-info/METADATA file, of at most 16 MB")
+        return b"".join(archive.Member(wheel, found[0]).pieces())
+
+
 def read_installed(dist_info: Path) -> Contents:
     def text(name: str) -> str:
         if name == "WHEEL" and not (dist_info / name).exists():

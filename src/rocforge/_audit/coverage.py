@@ -10,6 +10,8 @@ from rocforge._gpus import all_gpus, gpu_for, override_version, processor
 
 # These leave many GPUs out by design, and PyTorch then takes another way or lacks one feature.
 _OPTIONAL = re.compile(r"(^|/)(lib)?(hipblaslt|hipsparselt|aotriton|rccl)[^/]*(/library|/gfx\*)*$", re.I)
+# xnack is off unless it is asked for, so code that needs it off is nothing to warn of.
+_USUAL_MODES = ("sramecc+", "sramecc-", "xnack-")
 _GFX = re.compile(r"gfx\d[0-9a-fX]*((-\d)?-generic|[-_:](xnack|sramecc)[+-])*|@GFXARCH@")
 
 
@@ -112,6 +114,22 @@ def problems(audit: Audit) -> Iterator[Problem]:
         )
 
 
+def served(audit: Audit) -> list[str]:
+    """The GPUs that every vital part has code for. One that it serves in some modes only has its full id."""
+    parts = list(_vital(_parts(audit)).values())
+    targets = set[str]().union(*parts)
+
+    def loads(gpu: str) -> bool:
+        return all(_loadable(part, gpu) for part in parts)
+
+    found = []
+    for name in sorted(_kin(targets)):
+        if re.fullmatch(r"gfx[0-9a-f]{3,4}", name) and loads(name):
+            usual = all(loads(f"{name}:{mode}") for mode in _USUAL_MODES)
+            found += [name] if usual else sorted(t for t in targets if processor(t) == name and loads(t))
+    return [gpu for gpu in found if re.fullmatch(r"\w+(:(xnack|sramecc)[+-])*", gpu)]
+
+
 def judge(audit: Audit, gpu: str) -> tuple[Fit, list[Problem]]:
     parts = _parts(audit) | {name: set[str]() for name in _elsewhere(audit)}
     vital = _vital(parts)
@@ -145,8 +163,7 @@ def _cautions(fit: Fit, vital: dict[str, set[str]]) -> Iterator[Problem]:
             "Most of PyTorch works without these. What needs them falls back or raises an error.",
         )
     unsaid = [name for name in gpu_for(fit.gpu).features if name not in features(fit.gpu)]
-    # xnack is off unless it is asked for, so code that needs it off is nothing to warn of.
-    for mode in (mode for mode in ("sramecc+", "sramecc-", "xnack-") if mode[:-1] in unsaid):
+    for mode in (mode for mode in _USUAL_MODES if mode[:-1] in unsaid):
         if names := [name for name, targets in vital.items() if not _loadable(targets, f"{fit.gpu}:{mode}")]:
             yield Problem(
                 "needs-gpu-mode",

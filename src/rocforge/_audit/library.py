@@ -70,6 +70,7 @@ def _read_needs(file: elf.Elf, library: Library) -> None:
     paths = dynamic.rpath if dynamic.runpath is None else dynamic.runpath
     library.run_paths = paths.split(":") if paths else []
     library.run_paths_inherited = bool(paths) and dynamic.runpath is None
+    library.symbol_versions = sorted(set(dynamic.versions))
     # Packed relocations ask for a version with a name, not a number. It came with glibc 2.36.
     versions = ["GLIBC_2.36" if name == "GLIBC_ABI_DT_RELR" else name for name in dynamic.versions]
     library.glibc = _floor(versions, "GLIBC")

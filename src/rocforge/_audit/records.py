@@ -39,6 +39,7 @@ class Library(Struct, kw_only=True):
     glibc: str | None = None
     glibcxx: str | None = None
     cxxabi: str | None = None
+    symbol_versions: list[str] = []
 
     @property
     def targets(self) -> list[str]:
@@ -87,11 +88,13 @@ class Audit(Struct, kw_only=True):
     kernels: list[Kernels]
     gpus: list[Fit] = []
     problems: list[Problem] = []
+    machine: str | None = None
+    """The record of the machine that it was judged for."""
 
     @property
     def ok(self) -> bool:
-        """If GPUs were named, whether each has code. Otherwise, whether no problem is a failure."""
-        if self.gpus:
+        """If only GPUs were named, whether each has code. Otherwise, whether no problem is a failure."""
+        if self.gpus and not self.machine:
             return all(fit.has_code for fit in self.gpus)
         return all(problem.status != "fail" for problem in self.problems)
 

@@ -89,7 +89,7 @@ def _ready(current: Draft, yes: bool | Callable[[Sequence[str]], bool]) -> Draft
                 listed = "".join(f"\n- {line}" for line in asks)
                 raise RocforgeError(f"This build needs your consent:{listed}", "Run it again with --yes.")
             agreed.update(asks)
-        if current.host_packages or not current.site.env.ready:
+        if current.host_packages or current.site.downloads or not current.site.env.ready:
             provision.set_up(current)
             current = draft(current.request)
             continue

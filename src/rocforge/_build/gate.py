@@ -7,11 +7,14 @@ from pathlib import Path
 
 import msgspec
 
-from rocforge._audit import Audit, audit
+from rocforge._audit import Audit, audit, destination
+from rocforge._build.repacking import repack
 from rocforge._build.workshop import Workshop
 from rocforge._errors import RocforgeError
 from rocforge._files import remove_tree
+from rocforge._machine import glibc_version
 from rocforge._stack import Venv, required_names, wheel_modules
+from rocforge._text import version_tuple
 
 logger = logging.getLogger(__name__)
 
@@ -30,14 +33,19 @@ exec(check)
 class Proof(msgspec.Struct, frozen=True, kw_only=True):
     code_objects: dict[str, int]
     glibc: str | None
+    glibcxx: str | None
     needs: dict[str, list[str]]
     checked: list[str]
     not_checked: list[str]
 
 
-def pass_gate(shop: Workshop, wheel: Path) -> Proof:
-    targets, wanted = shop.route.build_targets, shop.job.recipe.gpu_code
+def pass_gate(shop: Workshop, wheel: Path) -> tuple[Path, Proof]:
+    """The wheel gets its true name first, so that what is proved is what is handed over."""
+    targets, wanted, there = shop.route.build_targets, shop.job.recipe.gpu_code, shop.request.machine
     found = audit(wheel, gpus=targets)
+    glibcs = filter(None, (glibc_version(shop.env.files), there.glibc if there else None))
+    if repacked := repack(wheel, found, shop.job.local_version, min(glibcs, key=version_tuple, default=None)):
+        wheel, found = repacked, audit(repacked, gpus=targets)
     has_code = wanted == "required" or bool(found.targets)
     if has_code:
         _require_code(found, wheel, targets)
@@ -45,19 +53,25 @@ def pass_gate(shop: Workshop, wheel: Path) -> Proof:
         if problem.status == "fail":
             raise _stopped(wheel, problem.summary, problem.fix)
         logger.warning("%s", problem.summary)
+    for problem in destination.problems(found, there) if there else ():
+        if problem.id not in destination.REPAIRABLE_THERE:
+            raise _stopped(wheel, problem.summary, "The log shows what it was linked with.")
+        logger.warning("%s %s", problem.summary, problem.fix)
     modules = _require_import(shop, wheel, found)
     counts = sum((Counter(library.code_objects) for library in found.libraries), Counter[str]())
     listed = ", ".join(f"{count} for {target}" for target, count in counts.items())
     checked = [f"Its offload bundles hold code objects: {listed}." if has_code else "It holds no GPU code."]
     checked.append(f"In a clean environment without LD_LIBRARY_PATH, this imports: {', '.join(modules)}.")
     checked += ["The recipe's own check passes there, on the CPU."] if shop.job.recipe.check else []
+    checked += ["Its glibc, libstdc++, Python and HIP fit the record given with --for."] if there else []
     for line in checked:
         shop.log(f"rocforge: {line}")
     not_checked = ["No kernel of it was run on a GPU.", "The package's own tests were not run."]
     not_checked.append(f"It was not loaded outside the {shop.env.name} env, whose libraries it needs.")
-    return Proof(
+    return wheel, Proof(
         code_objects=dict(counts),
         glibc=found.glibc,
+        glibcxx=found.glibcxx,
         needs=found.needs,
         checked=checked,
         not_checked=not_checked,

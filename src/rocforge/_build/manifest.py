@@ -45,6 +45,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     peak_memory: int
     code_objects: dict[str, int]
     glibc: str | None
+    glibcxx: str | None = None
     needs: dict[str, list[str]]
     checked: list[str]
     not_checked: list[str]

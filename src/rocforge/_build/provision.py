@@ -11,8 +11,9 @@ from pathlib import Path
 from rocforge import _home
 from rocforge._checks.kernel import kernel_check
 from rocforge._checks.toolchain import release_checks
-from rocforge._env import DebianEnv, Env
+from rocforge._env import ContainerEnv, DebianEnv, Env
 from rocforge._env.bootstrap import create_root, missing_host_tools
+from rocforge._env.conda import fetch_tool
 from rocforge._env.debian_source import fetch_debian_source
 from rocforge._errors import RocforgeError
 from rocforge._files import write_json
@@ -37,6 +38,10 @@ def set_up(current: Draft) -> None:
 
     if isinstance(env := current.site.env, DebianEnv):
         create_root(env, accept)
+    elif isinstance(env, ContainerEnv):
+        env.create()
+    for tool in current.site.downloads:
+        fetch_tool(tool)
 
 
 def fetch_source(copy: SourceCopy, env: Env, *, anew: bool) -> None:

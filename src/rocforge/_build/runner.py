@@ -12,7 +12,6 @@ from rocforge._build import backends, compiling, preparing
 from rocforge._build.gate import pass_gate
 from rocforge._build.manifest import write_manifest
 from rocforge._build.progress import Progress
-from rocforge._build.versioning import with_local_version
 from rocforge._build.watching import watching
 from rocforge._build.workshop import CommandFailed, Workshop
 from rocforge._errors import RocforgeError
@@ -83,11 +82,8 @@ class _Run:
             if shop.request.accel:
                 self.once("canaries", lambda: compiling.compile_canaries(shop), job.digest, cache)
             self.step("compile", lambda: compiling.compile_all(shop))
-        wheel = self.step(
-            "compile" if job.backend == "pep517" else "package",
-            lambda: with_local_version(backends.make_wheel(shop), job.local_version),
-        )
-        proof = self.step("gate", lambda: pass_gate(shop, wheel))
+        made = self.step("compile" if job.backend == "pep517" else "package", lambda: backends.make_wheel(shop))
+        wheel, proof = self.step("gate", lambda: pass_gate(shop, made))
         remove_tree(job.dist)
         job.dist.mkdir(parents=True)
         wheel = wheel.rename(job.dist / wheel.name)

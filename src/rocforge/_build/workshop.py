@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TextIO
 
+from msgspec.structs import replace
+
 from rocforge._build.progress import NINJA_STATUS, Meter, Progress
 from rocforge._plan import Draft, Job
+from rocforge._plan.destination import sysroot_flags
 from rocforge._process import Argv
 from rocforge._stack import Member, Venv, required_names, wheel_requirements
 
@@ -29,6 +32,8 @@ class Workshop:
         assert site.sdk and site.tools and site.python
         self.job, self.request, self.route, self.others = job, current.request, site.route, others
         self.env, self.sdk, self.tools, self.python = site.env, site.sdk, site.tools, site.python
+        if site.sysroot:
+            self.tools = replace(site.tools, clang_flags=sysroot_flags(site.sysroot, site.env))
         self.stack = current.stack
         self.jobs = current.plan.jobs
         self.step = ""

@@ -37,9 +37,9 @@ class Torch(NamedTuple):
         return rocblas_targets(Rootfs(), self.folder)
 
 
-def read_torch(folder: Path) -> Torch | None:
+def read_torch(folder: Path, files: Rootfs | None = None) -> Torch | None:
     """None unless a built torch is there: the build writes ``version.py``."""
-    text = Rootfs().read(folder / "version.py")
+    text = (files or Rootfs()).read(folder / "version.py")
 
     def value(name: str) -> str:
         found = re.search(rf"""(?m)^{name}\b[^=\n]*= *["']([^"'\n]{{1,100}})["']""", text)

@@ -26,6 +26,8 @@ COMMANDS = (
     "doctor",
     "explain",
     "audit",
+    "index",
+    "image",
 )
 
 

@@ -28,13 +28,17 @@ def command(
         list[str] | None,
         typer.Option("--gpu", help="Ask only whether it has code for this target or product. Repeatable."),
     ] = None,
+    machine: Annotated[
+        str | None,
+        typer.Option("--for", metavar="FILE", help="Ask whether it loads on the machine of `doctor --save`."),
+    ] = None,
     json: output.JsonFlag = False,
 ) -> None:
     """Say what a wheel, a library or an installed package holds and needs, without running it."""
     subjects = [subject for path in paths for subject in _subjects(path)]
     results = []
     for subject in subjects:
-        results.append(audit(subject, gpus=gpu or ()))
+        results.append(audit(subject, gpus=gpu or (), machine=machine))
         if not json:
             if len(results) > 1:
                 output.say()
@@ -91,11 +95,13 @@ def _show(result: Audit) -> None:
         output.say()
         output.table(["GPU code in", "Size", "Code objects"], rows)
 
-    if result.problems or result.gpus:
+    if result.problems or result.gpus or result.machine:
         output.say()
     for fit in result.gpus:
         if fit.has_code:
             output.say(f"ok: There is code for {fit.gpu}.", "green")
+    if result.machine and result.ok:
+        output.say(f"ok: Nothing in {result.machine} keeps it from loading there.", "green")
     for problem in result.problems:
         style = "red" if problem.status == "fail" else "yellow"
         output.say(f"{problem.status}: {problem.summary} [{problem.id}]", style)

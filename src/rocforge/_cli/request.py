@@ -18,7 +18,7 @@ Gpus = Annotated[
     list[str] | None,
     typer.Option("--gpu", help="A target or product name; repeatable. Default: this machine's."),
 ]
-EnvName = Annotated[str, typer.Option("--env", help="auto, host or debian.")]
+EnvName = Annotated[str, typer.Option("--env", help="auto, host, debian or container:IMAGE.")]
 SourceText = Annotated[
     str | None, typer.Option("--source", help="A folder, archive, git URL[@REF], or debian.")
 ]
@@ -26,6 +26,9 @@ PythonPath = Annotated[str | None, typer.Option("--python", help="The Python to 
 RocmPath = Annotated[str | None, typer.Option("--rocm", help="The ROCm install on the host.")]
 Mirror = Annotated[
     str | None, typer.Option("--mirror", help="A Debian mirror or dated snapshot for the env.")
+]
+For = Annotated[
+    str | None, typer.Option("--for", metavar="FILE", help="Build for the machine of `doctor --save`.")
 ]
 TorchStack = Annotated[str | None, typer.Option("--torch", metavar="STACK", help="Build against its torch.")]
 Lean = Annotated[bool, typer.Option("--lean", help="Leave out distributed, profiler and CPU back ends.")]
@@ -60,6 +63,7 @@ def with_build_options(action: Callable[[Given], None]) -> Callable[..., None]:
         python: PythonPath = None,
         rocm: RocmPath = None,
         mirror: Mirror = None,
+        machine: For = None,
         torch: TorchStack = None,
         lean: Lean = False,
         quick: Quick = False,
@@ -82,6 +86,7 @@ def with_build_options(action: Callable[[Given], None]) -> Callable[..., None]:
             python=python,
             rocm=rocm,
             mirror=mirror,
+            machine=machine,
             torch=torch,
             lean=lean,
             quick=quick,

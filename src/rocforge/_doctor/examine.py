@@ -23,10 +23,10 @@ from rocforge._env.debian import root_spec
 from rocforge._errors import InputError
 from rocforge._gpus import all_gpus, parse_gpus, processor
 from rocforge._home import home
-from rocforge._machine import Card, Machine, observe
+from rocforge._machine import Card, Machine, library_names, libstdcxx_versions, observe
 from rocforge._rootfs import Rootfs, StillTree
-from rocforge._sdk import find_sdks, probe_python
-from rocforge._text import GIB
+from rocforge._sdk import Sdk, find_sdks, probe_python
+from rocforge._text import GIB, version_tuple
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +81,12 @@ def doctor(
 
     checks = hardware_checks(files, machine, variables)
     usable = all(check.status != "fail" for check in checks)
-    places, found = _toolchains(files, machine, targets, variables, sites, live=live, trials=trials and live)
+    first = [Path(variables[name]) for name in ("ROCM_PATH", "ROCM_HOME") if variables.get(name)]
+    first += [Path(path, "_rocm_sdk_devel") for path in (sites.paths if sites and live else ())]
+    sdks = find_sdks(files, first)
+    places, found = _toolchains(
+        files, machine, sdks, targets, variables, sites, live=live, trials=trials and live
+    )
     checks += found
     if not (live and trials):
         skipped.append("The trials: no compiler was started and no kernel was run.")
@@ -112,7 +117,28 @@ def doctor(
         checks=checks,
         not_checked=skipped,
         variables=shown,
-        machine=machine,
+        machine=_with_software(machine, files, sdks, sites),
+    )
+
+
+def _with_software(machine: Machine, files: Rootfs, sdks: list[Sdk], sites: Sites | None) -> Machine:
+    """What a build or an audit for this machine has to know besides its hardware."""
+    python, sdk = sites or installs.system_python(files), next(iter(sdks), None)
+    glibcxx, cxxabi = libstdcxx_versions(files)
+    folders = [each.lib for each in sdks if each.lib]
+    folders += [Path(sites.torch).parent / "lib"] if sites and sites.torch else []
+
+    def release(version: str) -> str | None:
+        return ".".join(map(str, numbers[:2])) if len(numbers := version_tuple(version)) > 1 else None
+
+    return replace(
+        machine,
+        glibcxx=glibcxx,
+        cxxabi=cxxabi,
+        python=release(python.version) if python else None,
+        hip=release(sdk.hip_version) if sdk else None,
+        rocblas=sorted(sdk.rocblas) if sdk and sdk.rocblas is not None else None,
+        libraries=library_names(files, folders),
     )
 
 
@@ -178,6 +204,7 @@ def _sites(python: Path | str | None, foreign: Rootfs | None, skipped: list[str]
 def _toolchains(
     files: Rootfs,
     machine: Machine,
+    sdks: list[Sdk],
     targets: list[str],
     variables: Mapping[str, str],
     sites: Sites | None,
@@ -185,9 +212,6 @@ def _toolchains(
     live: bool,
     trials: bool,
 ) -> tuple[list[Place], list[Check]]:
-    first = [Path(variables[name]) for name in ("ROCM_PATH", "ROCM_HOME") if variables.get(name)]
-    first += [Path(path, "_rocm_sdk_devel") for path in (sites.paths if sites and live else ())]
-    sdks = find_sdks(files, first)
     roots = toolchains.debian_envs() if live else []
     checks = [
         toolchains.rocm_check(sdks, roots),

@@ -38,8 +38,15 @@ class Env(ABC):
         """The PATH of a build."""
 
     @abstractmethod
-    def command(self, argv: Argv, cwd: Path) -> list[str]:
-        """The host's command that runs ``argv`` in this env."""
+    def execute(
+        self,
+        argv: Argv,
+        cwd: Path,
+        variables: Mapping[str, str],
+        on_line: Callable[[str], None] | None = None,
+        timeout: float | None = None,
+    ) -> Result:
+        """Run a command with these variables and no others."""
 
     @abstractmethod
     def packages(self) -> dict[str, str]:
@@ -69,16 +76,29 @@ class Env(ABC):
         timeout: float | None = None,
     ) -> Result:
         """Run a command in a clean environment, with ``variables`` added to it."""
-        return _process.run(
-            self.command(argv, cwd),
-            cwd=cwd,
-            variables=self.variables() | dict(variables or {}),
-            on_line=on_line,
-            timeout=timeout,
-        )
+        return self.execute(argv, cwd, self.variables() | dict(variables or {}), on_line, timeout)
 
 
-class HostEnv(Env):
+class LocalEnv(Env):
+    """Its commands are children of this process, and inherit their variables."""
+
+    @abstractmethod
+    def command(self, argv: Argv, cwd: Path) -> list[str]:
+        """The host's command that runs ``argv`` in this env."""
+
+    def execute(
+        self,
+        argv: Argv,
+        cwd: Path,
+        variables: Mapping[str, str],
+        on_line: Callable[[str], None] | None = None,
+        timeout: float | None = None,
+    ) -> Result:
+        command = self.command(argv, cwd)
+        return _process.run(command, cwd=cwd, variables=variables, on_line=on_line, timeout=timeout)
+
+
+class HostEnv(LocalEnv):
     name = kind = "host"
     files = Rootfs()
 

@@ -10,7 +10,7 @@ import msgspec
 
 from rocforge import _home
 from rocforge._env import sandbox
-from rocforge._env.base import Env, dpkg_packages
+from rocforge._env.base import LocalEnv, dpkg_packages
 from rocforge._env.foreground import run_in_sandbox
 from rocforge._errors import InputError
 from rocforge._files import DATA, fingerprint, read_json, read_toml
@@ -48,7 +48,7 @@ def root_spec() -> RootSpec:
     return read_toml(DATA / "debian.toml", RootSpec)
 
 
-class DebianEnv(Env):
+class DebianEnv(LocalEnv):
     kind = "debian"
 
     def __init__(self, name: str = "debian", mirror: str | None = None) -> None:

@@ -2,16 +2,20 @@
 
 import os
 import re
+from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
+from rocforge._files import read_json
 from rocforge._machine.cards import Card, find_cards
 from rocforge._machine.distro import Distro, read_distro
+from rocforge._machine.libraries import glibc_version
 from rocforge._machine.limits import HERE, cores, memory
 from rocforge._rootfs import Rootfs
 from rocforge._text import printable
 
-_LIBCS = [f"{top}/{sub}libc.so.6" for top in ("usr", ".") for sub in ("lib64/", "lib/*-linux-gnu/", "lib/")]
+_Version = Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{1,9}(\.[0-9]{1,9}){1,3}\Z")]
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/.singularity.d")
 
 
@@ -23,12 +27,31 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     distro: Distro
     kernel: str
     arch: str
-    glibc: str | None
+    glibc: _Version | None
     cores: int
     memory_total: int
     memory_free: int
     wsl: bool = False
     container: bool = False
+    # Only `doctor` fills in the rest.
+    glibcxx: _Version | None = None
+    cxxabi: _Version | None = None
+    python: _Version | None = None
+    hip: _Version | None = None
+    rocblas: list[str] | None = None
+    libraries: list[str] | None = None
+
+    @property
+    def targets(self) -> list[str]:
+        """Those of its discrete GPUs, or else of its integrated ones."""
+        cards = [card for card in self.gpus if not card.integrated] or self.gpus
+        return list(dict.fromkeys(card.target for card in cards if card.target))
+
+
+def read_machine(path: Path | str) -> Machine:
+    return read_json(
+        Path(path).expanduser(), Machine, "Make it on that machine: `rocforge doctor --save FILE`."
+    )
 
 
 def observe(root: Rootfs = HERE) -> Machine:
@@ -40,7 +63,7 @@ def observe(root: Rootfs = HERE) -> Machine:
         distro=read_distro(root),
         kernel=kernel,
         arch=_arch(root),
-        glibc=_glibc(root),
+        glibc=glibc_version(root),
         cores=cores(root),
         memory_total=total,
         memory_free=free,
@@ -68,17 +91,6 @@ def _arch(root: Rootfs) -> str:
         return arch
     loader = root.first("/", "lib64/ld-linux-x86-64.so.2", "lib/ld-linux-aarch64.so.1")
     return "" if loader is None else "aarch64" if "aarch64" in loader.name else "x86_64"
-
-
-def _glibc(root: Rootfs) -> str | None:
-    if root == HERE:
-        try:
-            return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ") or None
-        except (OSError, ValueError):  # another C library, such as musl
-            return None
-    library = root.first("/", *_LIBCS)
-    banner = re.search(r"release version ([0-9]+\.[0-9]+)", root.read(library)) if library else None
-    return banner[1] if banner else None
 
 
 def _in_container(root: Rootfs) -> bool:

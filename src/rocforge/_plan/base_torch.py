@@ -21,7 +21,7 @@ from rocforge._text import version_tuple
 
 @dataclass(frozen=True)
 class OwnTorch:
-    """The torch in the user's Python environment. It is only read."""
+    """The torch in the user's Python environment, or in their image. It is only read."""
 
     torch: Torch
     python: str
@@ -44,6 +44,10 @@ def active_python() -> str | None:
 
 
 def own_torch(request: Request) -> OwnTorch | None:
+    if env := request.container:
+        inside = env.record.inside if env.ready and not request.python else None
+        torch = read_torch(Path(inside.torch), env.files) if inside and inside.torch else None
+        return OwnTorch(torch, inside.python) if inside and torch else None
     if not (python := request.python or active_python()):
         return None
     try:

@@ -91,6 +91,7 @@ def plan_job(wanted: Wanted, request: Request, site: Site, torch: str, by_clang:
     local = _local_version(request, site, wanted, torch)
 
     setup = [site.env.name, site.python, site.tools, site.sdk and (site.sdk.prefix, site.sdk.hip_version)]
+    setup += [site.sysroot.name] if site.sysroot else []
     compilers = [own.get("CC"), own.get("CXX"), request.quick, request.accel]
     # ninja does not follow the headers of HIP files, so another torch needs another folder.
     compilers += [torch.partition("+")[0], site.own.python if site.own else None] if torch else []
@@ -106,6 +107,8 @@ def plan_job(wanted: Wanted, request: Request, site: Site, torch: str, by_clang:
     fetched = copy.fetched()
     source_digest = fingerprint(copy.state, fetched and fetched.facts, list(map(sha256_file, patches)), edits)
     values = {key: setting.value for key, setting in settings.items()}
+    against: list[str | None] = [torch] if torch else []
+    against += [there.glibc, there.glibcxx, there.cxxabi] if (there := request.machine) else []
     return Job(
         recipe=recipe,
         name=name,
@@ -125,8 +128,8 @@ def plan_job(wanted: Wanted, request: Request, site: Site, torch: str, by_clang:
         after=list(map(canonicalize_name, recipe.after)),
         folder=folder,
         source_digest=source_digest,
-        digest=fingerprint(folder.name, source_digest, values, requirements, local, [torch] if torch else []),
-        provisional=tree is None or site.tools is None,
+        digest=fingerprint(folder.name, source_digest, values, requirements, local, against),
+        provisional=tree is None or site.tools is None or bool(site.downloads),
     )
 
 

@@ -13,13 +13,14 @@ from rocforge import _home
 from rocforge._checks import resources, toolchain
 from rocforge._checks.hardware import hardware_checks
 from rocforge._checks.record import Check
-from rocforge._env import DebianEnv
+from rocforge._env import ContainerEnv, DebianEnv
 from rocforge._env.bootstrap import missing_host_tools
 from rocforge._env.debian import root_spec
+from rocforge._env.engine import engine_program
 from rocforge._errors import InputError
-from rocforge._gpus import processor
+from rocforge._gpus import parse_gpus, processor
 from rocforge._machine import Machine, install_hint, observe
-from rocforge._plan import base_torch
+from rocforge._plan import base_torch, destination
 from rocforge._plan.describe import core_minutes, describe_job, switch_warnings, version_warnings
 from rocforge._plan.job import Job, plan_job
 from rocforge._plan.naming import choose_stack
@@ -80,7 +81,7 @@ def draft(request: Request, site: Site | None = None) -> Draft:
     per_job = int(max(job.recipe.cost.job_gb for job in jobs) * GIB)
     memory = min(filter(None, (request.memory, machine.memory_free)), default=per_job)
     limit = max(1, min(request.jobs or machine.cores or 1, memory // per_job))
-    spec, new_root = root_spec(), not site.env.ready
+    spec, new_root = root_spec(), isinstance(site.env, DebianEnv) and not site.env.ready
     disk_gb = new_root * spec.disk_gb + sum(_disk_left(job) for job in todo)
     minutes = new_root * spec.minutes + sum(core_minutes(job, request, site) for job in todo) / limit
     estimate = Estimate(minutes=round(minutes, 1), disk=int(disk_gb * GIB), memory=limit * per_job)
@@ -91,7 +92,7 @@ def draft(request: Request, site: Site | None = None) -> Draft:
     checks += base_torch.lender_checks(lender, stack) if lender else []
     if found and not own and (request.python or not torch):
         checks.append(base_torch.wrong_kind(found))
-    checks += _hardware_warnings(machine, site)
+    checks += _destination_checks(request, site, jobs) or _hardware_warnings(machine, site)
     checks += [resources.disk_check(_home.home(), estimate.disk), resources.memory_check(memory, per_job)]
     warnings = [*site.route.warnings, *(text for job in jobs for text in version_warnings(job))]
     warnings += switch_warnings(request, jobs)
@@ -102,6 +103,8 @@ def draft(request: Request, site: Site | None = None) -> Draft:
         real = request.command(site.route.targets, quick=False)
         warnings.append(f"--quick makes a slow wheel, for trying a set-up. For real work: {real}")
     reasons = [f"The env is {site.env.name}. {site.why}", *site.route.reasons]
+    if site.sysroot:
+        reasons.append(f"That machine's system is older, so this links against {site.sysroot.what}.")
     if extending and torch:
         reasons.append(f"Extensions are built against {own.torch if own else f'torch {torch}'}.")
     shown = Plan(
@@ -136,14 +139,17 @@ def draft(request: Request, site: Site | None = None) -> Draft:
 def _targets(request: Request, machine: Machine, lender: Stack | None) -> list[str]:
     if request.targets:
         return request.targets
+    if request.machine:
+        if not request.machine.targets:
+            raise InputError(f"{request.machine_path} describes no AMD GPU.", "Name one with --gpu.")
+        return parse_gpus(request.machine.targets)
     if stack := (load_stack(request.name) if request.name else None) or lender:
         return stack.route.targets
-    cards = [card for card in machine.gpus if not card.integrated] or machine.gpus
-    if not (found := list(dict.fromkeys(card.target for card in cards if card.target))):
+    if not machine.targets:
         raise InputError(
             "This machine has no AMD GPU to go by.", 'Name one, as in --gpu "RX 5700 XT" or --gpu gfx1010.'
         )
-    return found
+    return machine.targets
 
 
 def _in_order(wanted: list[Wanted], in_stack: Sequence[str]) -> list[Wanted]:
@@ -200,6 +206,22 @@ def _rocm_checks(request: Request, site: Site, jobs: list[Job]) -> list[Check]:
     return checks + serving
 
 
+def _destination_checks(request: Request, site: Site, jobs: list[Job]) -> list[Check]:
+    if not (there := request.machine):
+        return []
+    unvendored = [job.name for job in jobs if job.copy.source.kind == "debian" and job.name == "torch"]
+    checks = [
+        *destination.system_checks(there, site.sysroot, site.tools),
+        *destination.rocm_checks(there, site.sdk, site.rocm),
+        *destination.source_checks(there, site.sysroot, unvendored),
+    ]
+    if site.python and there.python and not f"{there.python}.".startswith(f"{site.python.minor}."):
+        summary = f"That machine's Python is {there.python}, and this build's is {site.python.minor}."
+        fix = "Leave out --python and any active environment, or save the record with `doctor --python`."
+        checks.append(Check("for-python", "fail", summary, fix))
+    return checks
+
+
 def _hardware_warnings(machine: Machine, site: Site) -> list[Check]:
     """What keeps this machine's GPU from working does not keep a wheel for it from being built."""
     if not set(map(processor, site.route.targets)).intersection(card.target for card in machine.gpus):
@@ -217,6 +239,9 @@ def _host_tools(machine: Machine, site: Site, todo: list[Job]) -> tuple[list[str
     checks = [
         Check("host-tools", "fail", f"The host has no {tool}.", fix) for tool in names if not names[tool]
     ]
+    if isinstance(site.env, ContainerEnv) and not engine_program():
+        fix = install_hint(machine.distro, ["podman"])
+        checks.append(Check("host-tools", "fail", "The host has neither podman nor docker.", fix))
     return sorted({name for name in names.values() if name}), checks
 
 
@@ -224,12 +249,15 @@ def _setup(machine: Machine, site: Site, todo: list[Job], host_packages: list[st
     setup = (
         [f"Install tools on the host: {install_hint(machine.distro, host_packages)}"] if host_packages else []
     )
-    if not site.env.ready:
+    if isinstance(site.env, ContainerEnv) and not site.env.ready:
+        setup.append(f"Pull {site.env.image}, unless the engine has it. Images with ROCm take tens of GB.")
+    elif not site.env.ready:
         spec = root_spec()
         sizes = (
             f"{format_size(spec.download_gb * GIB)} to download, {format_size(spec.disk_gb * GIB)} on disk"
         )
         setup.append(f"Make a Debian root with ROCm in {_home.folder('env', site.env.name)}: {sizes}.")
+    setup += [f"Download {tool.what} from conda-forge: about 100 MB." for tool in site.downloads]
     for job in todo:
         source = job.copy.source
         if (

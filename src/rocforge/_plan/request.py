@@ -10,14 +10,17 @@ from pathlib import Path
 from typing import TypedDict
 
 from rocforge import _home
+from rocforge._env.container import ContainerEnv, check_image
 from rocforge._errors import InputError
 from rocforge._gpus import parse_gpus
+from rocforge._machine import Machine, read_machine
 from rocforge._sources import Source, check_patch, looks_like_source, parse_source
 from rocforge._sources.source import redact
 from rocforge._stack import check_name
 from rocforge._text import nearest, parse_size
 
-_ENVS = ("auto", "host", "debian")
+CONTAINER = "container:"
+_ENVS = ("auto", "host", "debian", f"{CONTAINER}IMAGE")
 _MAX_JOBS = 1024
 
 
@@ -30,6 +33,8 @@ class Options(TypedDict, total=False):
     python: str | Path | None
     rocm: str | Path | None
     mirror: str | None
+    machine: str | Path | None
+    """``--for``"""
     torch: str | None
     lean: bool
     quick: bool
@@ -52,6 +57,8 @@ class Request:
     python: str | None
     rocm: Path | None
     mirror: str | None
+    machine: Machine | None
+    machine_path: Path | None
     torch: str | None
     lean: bool
     quick: bool
@@ -62,6 +69,11 @@ class Request:
     rebuild: bool
     accel: bool
     name: str | None
+
+    @property
+    def container(self) -> ContainerEnv | None:
+        image = self.env.removeprefix(CONTAINER)
+        return ContainerEnv.from_image(image) if image != self.env else None
 
     def command(self, targets: Sequence[str], *, quick: bool) -> str:
         """A command that asks for the same from any folder, without any login that a URL held."""
@@ -76,6 +88,7 @@ class Request:
         ]
         valued += [("source", self.source and _spelling(self.source)), ("python", self.python)]
         valued += [("rocm", self.rocm and str(self.rocm)), ("mirror", self.mirror), ("torch", self.torch)]
+        valued += [("for", self.machine_path)]
         valued += [("set", f"{name}={value}") for name, value in self.settings.items()]
         valued += [("patch", str(path)) for path in self.patches]
         words += [word for option, value in valued if value for word in (f"--{option}", str(value))]
@@ -101,6 +114,7 @@ def parse_request(packages: str | Path | Sequence[str | Path], options: Options)
         jobs = int(settings.pop("MAX_JOBS"))
     if jobs is not None and not 1 <= jobs <= _MAX_JOBS:
         raise InputError(f"--jobs is {jobs}.", f"Give a number from 1 to {_MAX_JOBS}, or leave it out.")
+    record = options.get("machine")
     return Request(
         packages=names,
         targets=parse_gpus([gpus] if isinstance(gpus, str) else options.get("gpus", ())),
@@ -109,6 +123,8 @@ def parse_request(packages: str | Path | Sequence[str | Path], options: Options)
         python=_python(options.get("python")),
         rocm=_rocm(options.get("rocm")),
         mirror=options.get("mirror"),
+        machine=None if record is None else read_machine(record),
+        machine_path=None if record is None else Path(os.path.abspath(os.path.expanduser(record))),
         torch=options.get("torch"),
         lean=options.get("lean", False),
         quick=options.get("quick", False),
@@ -128,14 +144,16 @@ def _spelling(source: Source) -> str:
 
 def _env(options: Options) -> str:
     env = options.get("env", "auto")
-    if env not in _ENVS:
+    if env.startswith(CONTAINER):
+        check_image(env.removeprefix(CONTAINER))
+    elif env not in _ENVS:
         raise InputError(f"There is no env called {env!r}.", nearest(env, _ENVS))
     if options.get("rocm") and (env == "debian" or options.get("mirror")):
         raise InputError(
             "--rocm names an install on the host, and the debian env has its own.", "Give only one."
         )
-    if options.get("mirror") and env == "host":
-        raise InputError("--mirror is for the debian env.", "Leave out --mirror or --env host.")
+    if options.get("mirror") and env not in ("auto", "debian"):
+        raise InputError("--mirror is for the debian env.", "Leave out --mirror or --env.")
     return env
 
 

@@ -39,10 +39,10 @@ def tool_settings(
         why = "Points at the view of ROCm, or at its compiler. The install is only read."
         settings += [Setting(*item, why) for item in view_variables(site.sdk, folder / "rocm").items()]
     if site.tools:
-        if torch_by_clang is False:
+        if torch_by_clang is False and not site.sysroot:
             why = "The torch was compiled with GCC, and an extension has to match it."
             compilers = ["gcc", "g++"]
-        elif (request.accel or torch_by_clang) and site.tools.host_flags is not None:
+        elif (request.accel or torch_by_clang or site.sysroot) and site.tools.host_flags is not None:
             why = "ROCm's clang compiles host code too, so that headers can be precompiled."
             names = ("clang", "clang++")
             compilers = [str(site.sdk.llvm / "bin" / name) for name in names if site.sdk and site.sdk.llvm]

@@ -69,14 +69,7 @@ class Target:
         events, cwd, started = self.scratch / "events", cwd or self.scratch, time.monotonic()
         events.write_bytes(b"")
         whole = {**self.variables, **(variables or {})} | {"ROCFORGE_EVENTS": str(events)}
-        result = _process.run(
-            self.env.command(argv, cwd),
-            cwd=cwd,
-            variables=whole,
-            timeout=timeout,
-            on_line=on_line,
-            keep_lines=2000,
-        )
+        result = self.env.execute(argv, cwd, whole, on_line, timeout)
         return Run(result.code, result.output, time.monotonic() - started, read_events(events))
 
 

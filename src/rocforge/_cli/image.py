@@ -1,0 +1,29 @@
+"""``rocforge image``: a Containerfile and its context."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from rocforge._cli import output
+from rocforge._publish import image
+
+
+def command(
+    out: Annotated[str, typer.Argument(metavar="[DIR]", help="Where to write them.")] = "image",
+    name: Annotated[str | None, typer.Option(help="The stack. Default: the last one built.")] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="IMAGE", help="The image to start from. Default: the stack's env.")
+    ] = None,
+    json: output.JsonFlag = False,
+) -> None:
+    """Write a Containerfile and its context, for an image with a stack's wheels ready to use."""
+    result = image(out, name=name, base=base)
+    if json:
+        output.emit_json(result)
+        return
+    tag = f"rocforge:{result.stack.replace('+', '_')}"
+    build = ["podman", "build", "--tag", tag, "--file", str(result.path / "Containerfile"), str(result.path)]
+    devices = "--device /dev/kfd --device /dev/dri --group-add keep-groups --ipc host"
+    output.say(f"Wrote {result.path}. With podman, or likewise with docker:")
+    output.say(f"  {shlex.join(build)}\n  podman run -it {devices} {tag}")

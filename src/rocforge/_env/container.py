@@ -1,0 +1,167 @@
+"""An image as an env: each command runs in a container of its own."""
+
+import functools
+import logging
+import os
+import re
+import secrets
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from rocforge import _home, _process
+from rocforge._env.base import Env, dpkg_packages
+from rocforge._env.engine import Engine, engine_program, probe_engine, run_options
+from rocforge._env.foreground import run_on_host
+from rocforge._errors import InputError, RocforgeError
+from rocforge._files import fingerprint, read_json, remove_tree, write_json
+from rocforge._process import Argv, Result
+from rocforge._rootfs import Rootfs
+
+logger = logging.getLogger(__name__)
+
+PREFIX = "container-"
+# These describe the host's system. The image has its own.
+_HOSTS = re.compile(r"LD_\w+|CONDA_\w+|HIP_PATH|HOSTNAME|SHELL|PWD|_|.*[^\w].*")
+
+
+class Inside(msgspec.Struct, frozen=True):
+    """The image's PATH, its Python, the folder of that Python's torch, and the ROCms that it names."""
+
+    path: str
+    python: str
+    torch: str
+    rocm: list[str]
+
+
+class ImageRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """The env keeps to ``image_id``, also when a later pull moves the name."""
+
+    format: Literal[1] = 1
+    image: str
+    image_id: str
+    engine: Engine
+    inside: Inside
+
+
+class ContainerEnv(Env):
+    kind = "container"
+
+    def __init__(self, name: str, image: str = "") -> None:
+        self.name, self._image = name, image
+        self.folder = _home.folder("env", name)
+        self.record_path = self.folder / "container.json"
+        self.files = Rootfs(self.folder / "root")
+
+    @classmethod
+    def from_image(cls, image: str) -> "ContainerEnv":
+        label = re.sub(r"[^A-Za-z0-9.]+", "-", check_image(image).rpartition("/")[2])[:40]
+        return cls(f"{PREFIX}{label}-{fingerprint(image)[:6]}", image)
+
+    @property
+    def ready(self) -> bool:
+        return self.record_path.exists()
+
+    @property
+    def enterable(self) -> bool:
+        return self.ready
+
+    @property
+    def image(self) -> str:
+        return self._image or self.record.image
+
+    @functools.cached_property
+    def record(self) -> ImageRecord:
+        return read_json(self.record_path, ImageRecord, "Delete that file; the next build writes it again.")
+
+    def search_path(self) -> str:
+        return self.record.inside.path
+
+    def packages(self) -> dict[str, str]:
+        return dpkg_packages(self.files) | {self.record.image: self.record.image_id}
+
+    def execute(
+        self,
+        argv: Argv,
+        cwd: Path,
+        variables: Mapping[str, str],
+        on_line: Callable[[str], None] | None = None,
+        timeout: float | None = None,
+    ) -> Result:
+        return _run(
+            self.record.engine, self.record.image_id, argv, cwd, self._own(variables), on_line, timeout
+        )
+
+    def take_over(self, argv: Argv, variables: Mapping[str, str], *, replace: bool) -> int:
+        """The engine passes signals on, and ends with the command's exit code."""
+        engine, terminal = self.record.engine, ["--tty"] if os.isatty(0) and os.isatty(1) else []
+        options = ["--interactive", *terminal, *run_options(engine, Path.cwd(), self._own(variables))]
+        return run_on_host(_command(engine, options, self.record.image_id, argv), os.environ, replace=replace)
+
+    def _own(self, variables: Mapping[str, str]) -> dict[str, str]:
+        own = {n: v for n, v in variables.items() if not (_HOSTS.fullmatch(n) and os.environ.get(n) == v)}
+        if (path := own.get("PATH", "")).endswith(hosts := os.environ.get("PATH", os.defpath)):
+            own["PATH"] = path.removesuffix(hosts) + self.search_path()
+        return own
+
+    def create(self) -> None:
+        """Pull the image unless the engine has it, and take its outline."""
+        with _home.locked("env", self.name):
+            if self.ready:
+                return
+            if not (program := engine_program()):
+                raise RocforgeError("There is no container engine.", "Install podman or docker.")
+            engine, inspect = (
+                probe_engine(program),
+                [program, "image", "inspect", "--format={{.Id}}", self.image],
+            )
+            if not _process.run(inspect).ok:
+                logger.info("Pulling %s", self.image)
+                pulled = _process.run([program, "pull", self.image])
+                pulled.check(f"Pulling {self.image}", "Check its name. podman may need the registry in it.")
+            image_id = _process.run(inspect).check(f"Inspecting {self.image}").split()[-1]
+            remove_tree(self.folder)
+            self.files.base.mkdir(parents=True)
+            (script := self.folder / "outline.py").write_text(
+                Path(__file__).with_name("outline.py").read_text()
+            )
+            result = _run(engine, image_id, ["python3", "-I", script, self.files.base], self.folder, {})
+            output = result.check(
+                f"Looking into {self.image}", "The engine must start it, and it needs python3."
+            )
+            inside = msgspec.json.decode(re.findall(r"(?m)^\{.*", output)[-1], type=Inside)
+            record = ImageRecord(image=self.image, image_id=image_id, engine=engine, inside=inside)
+            write_json(self.record_path, record)
+
+
+def check_image(image: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_./:@-]{0,400}", image):
+        raise InputError(f"{image!r} is not the name of an image.", "Write it like rocm/pytorch:latest.")
+    return image
+
+
+def _command(engine: Engine, options: list[str], image: str, argv: Argv) -> list[str]:
+    # An image's own entry point may print a banner, or not run its arguments at all.
+    return [engine.program, "run", *options, "--entrypoint=/usr/bin/env", image, *map(str, argv)]
+
+
+def _run(
+    engine: Engine,
+    image: str,
+    argv: Argv,
+    cwd: Path,
+    variables: Mapping[str, str],
+    on_line: Callable[[str], None] | None = None,
+    timeout: float | None = None,
+) -> Result:
+    name, result = f"rocforge-{secrets.token_hex(6)}", None
+    command = _command(engine, [f"--name={name}", *run_options(engine, cwd, variables)], image, argv)
+    try:
+        result = _process.run(command, on_line=on_line, timeout=timeout)
+    finally:
+        # A container outlives a client that was killed.
+        if result is None or result.code == _process.TIMED_OUT or result.code < 0:
+            _process.run([engine.program, "kill", name], timeout=60)
+    return result

@@ -1,0 +1,177 @@
+"""A Containerfile and its context, for an image in which a stack is ready to use."""
+
+import json
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from rocforge import _home
+from rocforge._env import ContainerEnv, DebianEnv, Env
+from rocforge._env.container import check_image
+from rocforge._errors import InputError
+from rocforge._files import remove_tree
+from rocforge._stack import Stack, Venv, find_stack, wheel_modules
+from rocforge._stack.running import enter
+
+logger = logging.getLogger(__name__)
+
+_HOME = "/opt/rocforge"
+_FIRST_LINE = "# Written by `rocforge image`."
+_EMPTIED = ("dev", "proc", "sys", "run", "tmp", "var/cache/apt", "var/lib/apt/lists", "var/log")
+
+
+class ImageContext(msgspec.Struct, frozen=True, kw_only=True):
+    """``path`` is the folder to give to a builder, and ``base`` the image that it starts from."""
+
+    path: Path
+    stack: str
+    base: str
+
+
+def image(out: str | Path = "image", *, name: str | None = None, base: str | None = None) -> ImageContext:
+    """Write a Containerfile and its context into ``out``. A builder then fetches nothing but ``base``."""
+    stack, folder = find_stack(name), Path(os.path.abspath(os.path.expanduser(out)))
+    env = enter(stack)
+    start = _base(env, stack, base)
+    _require_ours(folder)
+    if warning := stack.quick_warning():
+        logger.warning("%s", warning)
+    # The env may not see `out`, so pip works in the stack's folder.
+    staging, wheels = folder.with_name(f".{folder.name}.partial"), stack.folder / "image-wheels"
+    with _home.locked("stack", stack.name):
+        try:
+            remove_tree(staging)
+            _gather_wheels(stack, env, wheels)
+            shutil.copytree(wheels, staging / "wheels", copy_function=_link)
+            if isinstance(env, DebianEnv) and not base:
+                _copy_root(env.root, staging / "root")
+            if tool := _tool(stack):
+                shutil.copytree(tool, staging / "python", symlinks=True, copy_function=_link)
+            _copy_view(stack.folder / "rocm", staging / "rocm")
+            lines = _instructions(stack, start, sorted(path.name for path in wheels.glob("*.whl")))
+            (staging / "Containerfile").write_text("".join(f"{line}\n" for line in lines))
+            remove_tree(folder)
+            staging.rename(folder)
+        finally:
+            remove_tree(staging)
+            remove_tree(wheels)
+    return ImageContext(path=folder, stack=stack.name, base=start)
+
+
+def _base(env: Env, stack: Stack, asked: str | None) -> str:
+    if asked:
+        return check_image(asked)
+    if isinstance(env, ContainerEnv):
+        return env.image
+    if isinstance(env, DebianEnv):
+        return "scratch"
+    raise InputError(
+        f"The stack {stack.name} was built on the host, which cannot be copied into an image.",
+        f"Name with --base an image that has the same ROCm ({stack.rocm}) and Python ({stack.python}).",
+    )
+
+
+def _require_ours(folder: Path) -> None:
+    file, parts = folder / "Containerfile", {"Containerfile", "wheels", "root", "python", "rocm"}
+    if not os.path.lexists(folder) or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    ours = file.is_file() and file.read_bytes().startswith(_FIRST_LINE.encode())
+    if not ours or not parts.issuperset(os.listdir(folder)):
+        raise InputError(f"{folder} holds files that `rocforge image` did not write.", "Name another folder.")
+
+
+def _tool(stack: Stack) -> Path | None:
+    """The prefix of a Python that rocforge fetched. It works only at that path."""
+    python = Path(stack.python)
+    return python.parents[1] if python.is_relative_to(_home.folder("tool", "")) else None
+
+
+def _gather_wheels(stack: Stack, env: Env, wheels: Path) -> None:
+    """The stack's own, the very versions that pip has put beside them, and ninja."""
+    venv, pins = Venv(env, stack.folder / "venv", logger.debug), {"ninja": "ninja"}
+    for info in venv.site.glob("*.dist-info"):
+        package, _, version = info.stem.partition("-")
+        if (info / "direct_url.json").exists():
+            logger.warning("%s was not installed from an index, and is left out.", package)
+        elif package != "pip":
+            pins[package.lower()] = f"{package}=={version}"
+    remove_tree(wheels)
+    wheels.mkdir()
+    logger.info("Collecting wheels: %s", ", ".join(sorted(pins)))
+    fetch = [str(venv.python), "-m", "pip", "wheel", "--no-input", "--no-deps", f"--wheel-dir={wheels}"]
+    env.run([*fetch, *pins.values()]).check("Collecting wheels", "Check the network and pip's settings.")
+    for member in stack.members.values():
+        _link(str(stack.wheel(member)), str(wheels / member.file))
+
+
+def _link(original: str, copy: str) -> None:
+    try:
+        os.link(original, copy)
+    except OSError:
+        shutil.copy2(original, copy)
+
+
+def _copy_root(root: Path, copy: Path) -> None:
+    def left_out(parent: str, names: list[str]) -> list[str]:
+        inside = os.path.relpath(parent, root)
+        if inside.startswith("etc/apt"):  # The logins and proxies of this machine's mirror.
+            files = [name for name in names if Path(parent, name).is_file()]
+            private = re.compile(rb"(?i)://[^/\s]*@|proxy|password")
+            return [name for name in files if private.search(Path(parent, name).read_bytes())]
+        return names if inside in _EMPTIED else []
+
+    shutil.copytree(root, copy, symlinks=True, ignore=left_out, copy_function=_link)
+
+
+def _copy_view(view: Path, copy: Path) -> None:
+    shutil.copytree(view, copy, symlinks=True)
+    for parent, _, names in os.walk(copy):
+        for path in (Path(parent, name) for name in names):
+            if not path.is_symlink():
+                path.write_bytes(path.read_bytes().replace(bytes(view), f"{_HOME}/rocm".encode()))
+
+
+def _instructions(stack: Stack, base: str, wheels: list[str]) -> Iterator[str]:
+    def run(*argv: str, mount: str = "") -> str:
+        return f"RUN {mount}{json.dumps(argv)}"
+
+    python = f"{_HOME}/venv/bin/python"
+    yield f"{_FIRST_LINE} The stack {stack.name}, for {', '.join(stack.route.targets)}."
+    yield f"FROM {base}"
+    if base == "scratch":
+        yield "COPY root/ /"
+        yield "ENV PATH=/usr/local/bin:/usr/bin:/usr/sbin"
+    if tool := _tool(stack):
+        yield f"COPY {json.dumps(['python/', f'{tool}/'])}"
+    yield f"COPY rocm/ {_HOME}/rocm/"
+    yield run(stack.python, "-m", "venv", f"{_HOME}/venv")
+    install = [python, "-m", "pip", "install", "--no-index", "--no-deps", "--no-cache-dir"]
+    mount = "--mount=type=bind,source=wheels,target=/mnt "
+    yield run(*install, *(f"/mnt/{name}" for name in wheels), mount=mount)
+    # Later installs must not replace these. The last path is where the base's own torch lies, if any.
+    settle = "import site, sys; print(*sys.argv[2:], sep='\\n', file=open(sys.argv[1], 'w')); "
+    settle += f"print({stack.outside!r}, file=open(site.getsitepackages()[0] + '/zz-rocforge.pth', 'w'))"
+    pins = [f"{name}=={version}" for name, version in stack.provided.items()]
+    yield run(python, "-c", settle, f"{_HOME}/constraints.txt", *pins)
+    yield f"ENV PATH={_HOME}/venv/bin:{_HOME}/rocm/bin:$PATH"
+    for name, value in _variables(stack).items():
+        yield f"ENV {name}=" + json.dumps(value).replace("$", "\\$")
+    modules = [module for member in stack.members.values() for module in wheel_modules(stack.wheel(member))]
+    yield run("python", "-c", f"import {', '.join(dict.fromkeys(['torch'] * bool(stack.torch) + modules))}")
+    yield 'CMD ["python"]'
+
+
+def _variables(stack: Stack) -> Mapping[str, str]:
+    view = str(stack.folder / "rocm")
+    return {
+        **{name: value.replace(view, f"{_HOME}/rocm") for name, value in stack.variables.items()},
+        **{setting.name: setting.value for setting in stack.route.runtime},
+        "PYTORCH_ROCM_ARCH": ";".join(stack.route.build_targets),
+        "VIRTUAL_ENV": f"{_HOME}/venv",
+        "PIP_CONSTRAINT": f"{_HOME}/constraints.txt",
+    }

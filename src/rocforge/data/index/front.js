@@ -1,0 +1,56 @@
+"use strict";
+// Whatever comes from a wheel is set as text, and quoted in the install line.
+const element = (id) => document.getElementById(id);
+const offers = JSON.parse(element("offers").textContent);
+const quote = (word) => (/^[\w.+=:/%@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+function choose(id, choices) {
+  const select = element(id);
+  const before = select.value;
+  select.replaceChildren(...[...new Map(choices)].map(([value, label]) => new Option(label, value)));
+  if (choices.some(([value]) => value === before)) select.value = before;
+  return select.value;
+}
+
+function row(cells) {
+  const line = document.createElement("tr");
+  for (const text of cells) line.insertCell().textContent = text;
+  return line;
+}
+
+function update() {
+  const gpu = choose("gpu", offers.map((each) => [each.gpu, each.label]));
+  const fitting = offers.filter((each) => each.gpu === gpu);
+  const label = (each) => each.setup + (each.channel ? ` (${each.channel})` : "");
+  const channel = choose("setup", fitting.map((each) => [each.channel, label(each)]));
+  const offer = fitting.find((each) => each.channel === channel);
+  const python = choose("python", Object.keys(offer.pythons).map((each) => [each, each]));
+  const packages = offer.pythons[python] ?? [];
+  const url = new URL(channel ? `${channel}/` : ".", location.href).href;
+  const pins = packages.map((each) => quote(`${each.project}==${each.version}`)).join(" ");
+  const pip = `python${python} -m pip install`;
+  // The first command can take nothing from elsewhere. The second adds what these need.
+  const install = `${pip} --no-deps --index-url ${quote(url)} ${pins} && ${pip} ${pins}`;
+  element("line").textContent = [...offer.settings, install].join("\n");
+  element("notes").textContent = offer.notes.join(" ");
+  element("packages").replaceChildren(...packages.map((each) => row([each.project, each.version, each.glibc])));
+  element("copied").textContent = "";
+}
+
+async function copy() {
+  getSelection().selectAllChildren(element("line"));
+  try {
+    await navigator.clipboard.writeText(element("line").textContent);
+    element("copied").textContent = "Copied.";
+  } catch {
+    element("copied").textContent = "Selected: press Ctrl+C.";
+  }
+}
+
+if (offers.length) {
+  element("chooser").hidden = false;
+  element("all").open = false;
+  element("chooser").addEventListener("change", update);
+  element("copy").addEventListener("click", copy);
+  update();
+}

@@ -1,0 +1,24 @@
+import subprocess
+import zipfile
+
+from audit.binaries import wheel
+
+import rocforge
+from rocforge._build.repacking import repack
+
+
+def test_a_wheel_gets_a_true_name_and_loses_the_run_paths_of_its_build(tmp_path, home):
+    link = f"-Wl,-rpath,$ORIGIN:{home}/builds/x/rocm/lib:/opt/rocm/lib"
+    compile_ = ["g++", "-shared", "-fPIC", "-x", "c++", "-", link, "-o", tmp_path / "x.so"]
+    subprocess.run(compile_, input=b"int one() { return 1; }", check=True)
+    metadata = b"Name: demo\nVersion: 1.0\n\nVersion: 1.0 is in the description too.\n"
+    files = {"demo/x.so": (tmp_path / "x.so").read_bytes(), "demo-1.0.dist-info/METADATA": metadata}
+    before = wheel(tmp_path, files)
+
+    after = repack(before, rocforge.audit(before), "rocm6.4.gfx1010", "2.36")
+    found = rocforge.audit(after)
+    assert after.name.startswith("demo-1.0+rocm6.4.gfx1010-cp312-cp312-manylinux_2_") and not before.exists()
+    assert found.problems == [] and found.libraries[0].run_paths == ["$ORIGIN", "/opt/rocm/lib"]
+    text = zipfile.ZipFile(after).read("demo-1.0+rocm6.4.gfx1010.dist-info/METADATA")
+    assert text == metadata.replace(b"1.0\n", b"1.0+rocm6.4.gfx1010\n")
+    assert repack(after, found, "rocm6.4.gfx1010", "2.36") is None

@@ -1,0 +1,112 @@
+"""With the real podman. The GPU's devices are fakes, and docker's command line is only composed."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from synthetic_machines import write
+from wheels import add_to_stack, wheel
+
+import rocforge
+from rocforge._env import ContainerEnv
+from rocforge._env.engine import Engine, run_options
+
+
+def test_each_engine_gets_the_gpu_and_this_user(tmp_path, monkeypatch):
+    for name in ("kfd", "dri/renderD128"):
+        group = write(tmp_path, f"dev/{name}").stat().st_gid
+    monkeypatch.setenv("SECRET", "word")
+
+    def options(**kind):
+        variables = {"SECRET": "word", "OURS": "1"}
+        return set(run_options(Engine(sys.executable, **kind), tmp_path, variables, tmp_path))
+
+    docker, user = options(podman=False, rootless=False), f"--user={os.getuid()}:{os.getgid()}"
+    assert {"--device=/dev/kfd", "--device=/dev/dri", "--ipc=host", f"--group-add={group}", user} <= docker
+    assert {"--env=SECRET", "--env=OURS=1"} <= docker and not any("word" in each for each in docker)
+    assert options(podman=True, rootless=True) - docker == {"--userns=keep-id", "--group-add=keep-groups"}
+    assert "--user=0:0" in options(podman=False, rootless=True)
+
+
+@pytest.mark.parametrize("image", ["", "--privileged", "a b"])
+def test_an_images_name_is_never_an_option(image):
+    with pytest.raises(rocforge.InputError, match="not the name of an image"):
+        rocforge.plan("torch", gpus="gfx1010", env=f"container:{image}")
+
+
+def test_without_an_engine_the_plan_says_how_to_get_one(monkeypatch):
+    monkeypatch.setenv("ROCFORGE_ENGINE", "absent-engine")
+    plan = rocforge.plan("torch", gpus="gfx1010", env="container:rocm/pytorch:latest")
+    assert "Pull rocm/pytorch:latest" in plan.setup[0]
+    assert any("podman" in check.fix for check in plan.blockers)
+
+
+@pytest.mark.toolchain
+def test_a_stack_is_planned_for_and_runs_in_an_image(tmp_path, running_image, podman, cli):
+    env = ContainerEnv.from_image(running_image)
+    env.create()
+    plan = rocforge.plan("torch-scatter", gpus="gfx1032", env=f"container:{running_image}")
+    assert (plan.rocm, plan.build_targets) == ("6.4", ["gfx1030"])
+    assert [each.name for each in plan.packages] == ["torch-scatter"] and "torch 2.6.0" in plan.reasons[-1]
+
+    add_to_stack(tmp_path, [wheel(tmp_path, "demo", "1.0")], env=env, python="/usr/bin/python3", torch="")
+    code = "import demo, os, sys; open('made', 'w').write(input() + os.environ['HSA_OVERRIDE_GFX_VERSION'])"
+    done = cli("run", "--", "python", "-c", f"{code}; sys.exit(7)", input="it's ")
+    assert done.returncode == 7, done.stderr
+    assert ((tmp_path / "made").read_text(), (tmp_path / "made").stat().st_uid) == (
+        "it's 10.3.0",
+        os.getuid(),
+    )
+
+    wait = ["-u", "-c", "import time; print(); time.sleep(600)"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "rocforge", "run", "--", "python", *wait], stdout=-1
+    ) as running:
+        running.stdout.readline()
+        running.send_signal(signal.SIGTERM)
+    assert running.returncode == 143
+
+    def interrupt(line):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        env.run(["python3", *wait], on_line=interrupt)
+    assert env.run(["python3", *wait], timeout=5).code == 124
+    assert podman("ps", "--quiet").stdout == ""
+
+
+@pytest.mark.toolchain
+def test_a_real_builder_makes_an_image_that_imports_what_it_holds(tmp_path, with_root, small_image, podman):
+    add_to_stack(
+        tmp_path,
+        [wheel(tmp_path, "demo", "1.0", needs=["six"])],
+        env=with_root,
+        python="/usr/bin/python3",
+        torch="",
+    )
+    context = rocforge.image(tmp_path / "my image", base=small_image).path
+    build = [
+        "build",
+        "--isolation=chroot",
+        "--layers=false",
+        "--ulimit=nofile=1024:1024",
+        "--ulimit=nproc=1024:1024",
+    ]
+    with (context / "Containerfile").open("a") as file:
+        file.write('RUN ["python", "-c", "import demo, six, os; print(os.environ[\'ROCM_PATH\'].upper())"]\n')
+        file.write('RUN ["/opt/rocforge/venv/bin/ninja", "--version"]\n')
+    done = podman(*build, context)
+    assert done.returncode == 0 and "/OPT/ROCFORGE/ROCM" in done.stdout, done.stdout + done.stderr
+
+
+def test_an_image_needs_a_base_for_the_host_and_a_folder_of_its_own(tmp_path):
+    add_to_stack(tmp_path, [wheel(tmp_path, "demo", "1.0")], torch="")
+    with pytest.raises(rocforge.InputError, match="built on the host"):
+        rocforge.image(tmp_path / "image")
+    notes = write(tmp_path, "image/notes.txt")
+    with pytest.raises(rocforge.InputError, match="did not write"):
+        rocforge.image(tmp_path / "image", base="debian")
+    assert Path(notes).exists()
