@@ -1,6 +1,6 @@
 """Where state lives, and the locks on it.
 
-ROCFORGE_HOME holds one folder for each kind of thing: envs, sources, builds, stacks and tools.
+ROCFORGE_HOME holds one folder for each kind of thing: envs, sources, builds, stacks, tools and caches.
 """
 
 import logging
@@ -18,7 +18,7 @@ from rocforge._errors import InputError, RocforgeError
 
 logger = logging.getLogger(__name__)
 
-Kind = Literal["env", "source", "build", "stack", "tool"]
+Kind = Literal["env", "source", "build", "stack", "tool", "cache"]
 
 
 def home() -> Path:

@@ -19,7 +19,7 @@ from rocforge._text import nearest
 
 
 class Item(msgspec.Struct, frozen=True, kw_only=True):
-    """An env, a source, a build, a stack or a tool. ``size`` is in bytes."""
+    """An env, a source, a build, a stack, a tool or a cache. ``size`` is in bytes."""
 
     kind: Kind
     name: str
@@ -36,7 +36,8 @@ def status() -> list[Item]:
 def clean(names: str | Sequence[str] = (), *, everything: bool = False, dry_run: bool = False) -> list[Item]:
     """Remove the named items, or else sources and finished builds, and return what went.
 
-    ``everything`` adds unfinished builds, and envs and tools that no stack uses. A stack goes only by name.
+    ``everything`` adds unfinished builds, caches, and the envs and tools that no stack uses.
+    A stack goes only by name.
     """
     names = [names] if isinstance(names, str) else names
     chosen = list(dict.fromkeys(map(_find, names)))
@@ -90,9 +91,7 @@ def _spare(kind: Kind, name: str, everything: bool, going: Sequence[tuple[Kind, 
 def _needed(kind: Kind, name: str, going: Sequence[tuple[Kind, str]]) -> str:
     if _home.in_use(kind, name):
         return "is in use by another rocforge"
-    if kind in ("env", "source", "tool") and any(
-        _home.in_use("build", build) for build in _home.names("build")
-    ):
+    if kind not in ("build", "stack") and any(_home.in_use("build", build) for build in _home.names("build")):
         return "may be in use by a running build"
     for other in _home.names("stack") if kind in ("env", "tool") else []:
         try:
@@ -128,7 +127,7 @@ def _state(kind: Kind, name: str) -> tuple[str, str]:
             return "ready", env.image
     except InputError as error:
         return "damaged", f"{error.message} {error.fix}"
-    if kind in ("source", "tool") and (folder / f"{kind}.json").exists():
+    if kind == "cache" or (kind in ("source", "tool") and (folder / f"{kind}.json").exists()):
         return "ready", ""
     return "running" if busy else "unfinished", ""
 

@@ -33,7 +33,7 @@ def test_only_a_sound_wheel_gets_out(tmp_path, with_root, caplog):
         with pytest.raises(rocforge.RocforgeError, match=message):
             build(fault)
         assert not out.exists()
-        assert {item.kind: item.state for item in rocforge.status()}.keys() == {"env", "source", "build"}
+        assert "stack" not in [item.kind for item in rocforge.status()]
 
     (wheel,) = build("killed").wheels
     assert wheel.name.startswith("sample-1.0+rocm") and rocforge.audit(wheel).targets == ["gfx1010"]

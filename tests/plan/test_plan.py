@@ -128,7 +128,8 @@ def test_set_wins_and_a_switch_that_the_tree_lacks_is_warned_of(tmp_path, sdk):
 
 
 def test_the_job_limit_follows_memory(sdk):
-    assert rocforge.plan("torch", gpus="gfx1010", rocm=sdk, jobs=64, memory="3G").jobs == 1
+    assert rocforge.plan("torch", gpus="gfx1010", rocm=sdk, jobs=64, memory="3G").jobs == 3
+    assert rocforge.plan("torch", gpus="gfx1010", rocm=sdk, jobs=64, memory="3G", accel=False).jobs == 1
 
 
 def test_extensions_come_in_order_with_versions_that_fit_the_torch(sdk):

@@ -55,7 +55,7 @@ def build(
     for warning in plan.warnings:
         logger.warning("%s", warning)
     if plan.estimate.minutes:
-        logger.info("Jobs: %d. From the start, expect roughly %s.", plan.jobs, format_duration(60 * plan.estimate.minutes))
+        logger.info("Jobs: %d. Expect roughly %s.", plan.jobs, format_duration(60 * plan.estimate.minutes))
 
     if plan.estimate.minutes >= _LONG_MINUTES:
         provision.try_gpu(current)

@@ -9,6 +9,9 @@ from typing import TypeVar
 import msgspec
 
 from rocforge._build import backends, compiling, preparing
+from rocforge._build.account import account, read_records, write_trace
+from rocforge._build.launcher import hook_setuptools, write_launcher
+from rocforge._plan.measured import remember
 from rocforge._build.gate import pass_gate
 from rocforge._build.manifest import write_manifest
 from rocforge._build.progress import Progress
@@ -37,6 +40,7 @@ def build_package(job: Job, current: Draft, assembly: Assembly, report: Callable
         log_path.replace(job.folder / "previous.log")
     if journal.state == "done":
         journal.seconds, journal.peak_memory = {}, 0
+        (job.folder / "launcher/jobs.jsonl").unlink(missing_ok=True)
     journal.state, journal.version = "started", f"{job.version}+{job.local_version}".lstrip("+")
     journal.command = current.request.command(current.plan.targets, quick=current.request.quick)
     journal.runs += 1
@@ -71,10 +75,11 @@ class _Run:
         shop.log(f"rocforge: run {self.journal.runs} of: {self.journal.command}")
         for setting in job.settings:
             shop.log(f"rocforge: {setting.name}={setting.value}")
-        preparing.write_launcher(shop)
+        write_launcher(shop)
         needs = [*job.requirements, *shop.outside_requirements()]
         self.once("tools", lambda: preparing.install_tools(shop, needs), needs, shop.venv.folder)
         preparing.link_needed(shop)
+        hook_setuptools(shop)
         self.once("prepare", lambda: preparing.prepare_tree(shop), job.source_digest, shop.tree)
         if job.backend != "pep517":
             cache = shop.cmake_build / "CMakeCache.txt"
@@ -84,6 +89,7 @@ class _Run:
             self.step("compile", lambda: compiling.compile_all(shop))
         made = self.step("compile" if job.backend == "pep517" else "package", lambda: backends.make_wheel(shop))
         wheel, proof = self.step("gate", lambda: pass_gate(shop, made))
+        self._account(whole=not job.dist.parent.exists())
         remove_tree(job.dist)
         job.dist.mkdir(parents=True)
         wheel = wheel.rename(job.dist / wheel.name)
@@ -91,6 +97,17 @@ class _Run:
         write_manifest(shop, wheel, self.journal, proof)
         logger.info("%s: %s", job.name, proof.checked[0])
         return wheel
+
+    def _account(self, *, whole: bool) -> None:
+        """``whole`` says that no earlier build in this folder has done part of the work."""
+        shop, job = self.shop, self.shop.job
+        records = read_records(shop.launcher / "jobs.jsonl")
+        write_trace(trace := job.folder / "trace.json", records)
+        for line in [*account(self.journal, records), *([f"Perfetto opens {trace}"] if records else [])]:
+            logger.info("%s: %s", job.name, line)
+        if whole and all(each.how != "cache" for each in records):
+            minutes = sum(self.journal.seconds.values()) / 60
+            remember(job, shop.request, len(shop.route.build_targets), minutes * shop.jobs)
 
     def once(self, name: str, action: Callable[[], None], inputs: object, result: Path) -> None:
         digest = fingerprint(inputs)
@@ -121,7 +138,7 @@ class _Run:
             logger.warning(
                 "A compiler was killed, most likely for memory. Carrying on with --jobs %d.", shop.jobs
             )
-            preparing.write_launcher(shop)
+            write_launcher(shop)
 
     def _explain(self, start: int) -> Explanation:
         """Only this attempt's part of the log, but with the whole log's line numbers."""

@@ -7,6 +7,7 @@ from typing import TextIO
 
 from msgspec.structs import replace
 
+from rocforge import _home
 from rocforge._build.progress import NINJA_STATUS, Meter, Progress
 from rocforge._plan import Draft, Job
 from rocforge._plan.destination import sysroot_flags
@@ -35,7 +36,7 @@ class Workshop:
         if site.sysroot:
             self.tools = replace(site.tools, clang_flags=sysroot_flags(site.sysroot, site.env))
         self.stack = current.stack
-        self.jobs = current.plan.jobs
+        self.jobs, self.memory = current.plan.jobs, current.memory
         self.step = ""
         self.report = report
         self._log = log
@@ -71,6 +72,10 @@ class Workshop:
             "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1" if self.request.accel else "",
             "TMPDIR": str(self.scratch),
         }
+        if self.request.accel:
+            cache = _home.folder("cache", "compiler")
+            defaults |= {"CCACHE_DIR": str(cache), "CCACHE_CONFIGPATH": str(cache / "ccache.conf")}
+            defaults |= {"CCACHE_RECACHE": "1"} if self.request.fresh and self.job.named else {}
         path = [self.venv.folder / "bin", self.view / "bin", settings.get("PATH", self.env.search_path())]
         fixed = {
             "PATH": ":".join(map(str, path)),

@@ -37,7 +37,7 @@ Sets = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", h
 Patches = Annotated[list[str] | None, typer.Option("--patch", metavar="FILE", help="A patch; repeatable.")]
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", help="At most this many compilers at once.")]
 Memory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help="The memory to plan for: 8G.")]
-Rebuild = Annotated[bool, typer.Option("--rebuild", help="Build the named packages again in a new folder.")]
+Rebuild = Annotated[bool, typer.Option("--rebuild", help="Build the named packages again, with the cache.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="The same, with nothing cached.")]
 NoAccel = Annotated[bool, typer.Option("--no-accel", help="Compile as upstream's own build would.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Consent to downloads and to installing host tools.")]

@@ -1,17 +1,19 @@
-"""Stands in front of every compiler: holds the job limit, lowers optimisation, uses precompiled headers.
+"""Runs one compiler command: through the cache, within the limits, and with precompiled headers.
 
 Usage: ``launch.main(FOLDER, [COMPILER, ARGUMENT...])``, where FOLDER holds ``config.json``.
 """
 
 from __future__ import annotations
 
-import fcntl
+import hashlib
 import json
 import os
 import sys
 import time
 
-from . import pch
+from . import cache, pch
+from .admission import Ticket
+from .programs import Runner, read, remove, write
 
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
 _LEVELS = ("-O", "-O0", "-O1", "-O2", "-O3", "-Os", "-Oz", "-Og", "-Ofast", "-g", "-g1", "-g2", "-g3")
@@ -24,74 +26,122 @@ _THRIFT = (
     "-enable-misched=0",
     "-enable-post-misched=0",
 )
+_USUAL_PEAK = 700 << 20
+_KILLED = -9
 
 
 def main(folder: str, argv: list[str]) -> int:
-    with open(os.path.join(folder, "config.json")) as file:
-        config = json.load(file)
-    source = _source_of(argv)
-    if source or "-o" in argv:
-        _take_slot(os.path.join(folder, "slots"), config["jobs"])
-    if source and source.endswith(".c") and "-x" not in argv and "++" not in argv[0]:
+    launch = _Launch(folder, argv)
+    source = launch.source
+    if not source and "-o" not in argv:
+        return _exit_code(Runner()(argv), argv[0])
+    if source.endswith(".c") and "-x" not in argv and "++" not in argv[0]:
         # PyTorch hands its C++ standard to C files. GCC warns of that, and clang stops.
         argv = [argument for argument in argv if not argument.startswith(("-std=c++", "-std=gnu++"))]
-    thrift = []
-    if source and config["quick"] and os.path.basename(source) not in config["always_optimised"]:
-        argv = _lower_optimisation(argv, source)
-        if _is_hip(argv, source):
-            thrift = ["-fno-unroll-loops", *(word for option in _THRIFT for word in ("-mllvm", option))]
-    code = None
-    if source and config["precompile"] and not source.endswith(".c"):
-        store = os.path.join(folder, "pch")
-        code = pch.compile_with_headers(argv + thrift, source, config["precompile"], store)
-    if code is None and thrift:
-        code = pch.call(argv + thrift, os.devnull)
-    if code is None or code > 0:
-        # Whatever went wrong with a short cut, the plain compile has the last word.
-        code = pch.call(argv)
+    if launch.quick:
+        argv = _lower_optimisation(argv, launch.is_hip)
+    if source and (identity := launch.config["cache"]):
+        began = time.time()
+        code = cache.compile_through(folder, f"{identity} {launch.quick}", argv, source, launch.is_hip)
+        if code is not None:
+            if not os.path.exists(marker := cache.dependency_file(argv) + ".miss"):
+                launch.record(began, "cache", 0, 0)
+            remove(marker)
+            return _exit_code(code, source)
+    return launch.run(argv, "")
+
+
+def miss(folder: str) -> int:
+    """What ccache runs when it lacks the object."""
+    if "-E" in sys.argv:
+        return 1
+    argv = json.loads(os.environ[cache.COMMAND])
+    write((listing := cache.dependency_file(argv)) + ".miss", "")
+    return _Launch(folder, argv).run(argv, listing)
+
+
+class _Launch:
+    def __init__(self, folder: str, argv: list[str]) -> None:
+        self.folder, self.config = folder, json.loads(read(os.path.join(folder, "config.json")))
+        self.source = source = _source_of(argv)
+        self.is_hip = (
+            source.endswith((".hip", ".cu")) or "hipcc" in os.path.basename(argv[0]) or "hip" in argv
+        )
+        exempt = os.path.basename(source) in self.config["always_optimised"]
+        self.quick = bool(source and self.config["quick"] and not exempt)
+        subject = source or (argv[argv.index("-o") + 1] if "-o" in argv[:-1] else "")
+        self.name = os.path.relpath(subject or ".", os.path.join(os.path.dirname(folder), "tree"))
+
+    def run(self, argv: list[str], listing: str) -> int:
+        """``listing`` is where to write the files that the compile read, if anywhere."""
+        ticket = Ticket(os.path.join(self.folder, "slots"), self.config["jobs"], self.config["memory"])
+        known = os.path.join(self.config["peaks"], hashlib.sha256(os.fsencode(self.name)).hexdigest()[:20])
+        expected, alone = int(text) if (text := read(known)).isdigit() else _USUAL_PEAK, False
+        while True:
+            ticket.enter(expected)
+            began, slot, ticket.gave_way = time.time(), ticket.slot, False
+            code, how = self._attempt(Runner(ticket.wait), argv, listing)
+            ticket.leave()
+            self.record(began, how if code == 0 else "failed", ticket.peak, slot)
+            if code != _KILLED or not ticket.memory or (alone and not ticket.gave_way):
+                break
+            if not ticket.gave_way:
+                alone = True
+                print(f"rocforge: {self.name} did not finish, and is run again alone.", file=sys.stderr)
+            expected = ticket.memory if alone else min(2 * ticket.peak, ticket.memory)
+        if code == 0 and ticket.peak > _USUAL_PEAK // 2 and ticket.memory:
+            write(known, str(int(ticket.peak * 1.1) + (64 << 20)))
+        return _exit_code(code, self.source or argv[0])
+
+    def record(self, began: float, how: str, peak: int, slot: int) -> None:
+        kind = "link" if not self.source else "hip" if self.is_hip else "host"
+        line = {"name": self.name, "kind": kind, "how": how, "peak": peak, "slot": slot, "start": began}
+        line["seconds"] = time.time() - began
+        write(os.path.join(self.folder, "jobs.jsonl"), json.dumps(line) + "\n", "a")
+
+    def _attempt(self, call: Runner, argv: list[str], listing: str) -> tuple[int, str]:
+        thrift = ["-fno-unroll-loops", *(word for option in _THRIFT for word in ("-mllvm", option))]
+        thrift = thrift if self.quick and self.is_hip else []
+        plain = [*argv, "-MD", "-MF", listing] if listing else argv
+        code = None
+        if self.source and self.config["precompile"] and not self.source.endswith(".c"):
+            headers = pch.Headers(call, self.config["precompile"], os.path.join(self.folder, "pch"))
+            code = headers.compile(argv + thrift, self.source, listing)
+            if code is not None and code <= 0:
+                return code, "precompiled" if headers.used else "plain"
+        if code is None and thrift:
+            code = call(plain + thrift, os.devnull)
+        if code is None or code > 0:
+            # Whatever went wrong with a short cut, the plain compile has the last word.
+            code = call(plain)
+        if code == 0 and listing and self.is_hip:
+            cache.never_again(listing)  # The driver lists the headers of one pass only.
+        return code, "plain"
+
+
+def _exit_code(code: int, what: str) -> int:
     if code < 0:
-        print(f"rocforge: the compiler was killed by signal {-code}: {source or argv[0]}", file=sys.stderr)
-        return 128 - code
-    return code
+        print(f"rocforge: the compiler was killed by signal {-code}: {what}", file=sys.stderr)
+    return 128 - code if code < 0 else code
 
 
-def _source_of(argv: list[str]) -> str | None:
+def _source_of(argv: list[str]) -> str:
     """The one file that this command compiles to an object, if that is what it does."""
     if "-c" not in argv or {"-E", "-M", "-MM", "-S", "-###"}.intersection(argv):
-        return None
+        return ""
     sources = [
         argument
         for before, argument in zip(argv, argv[1:])  # noqa: B905, RUF007
         if argument.endswith(_SOURCES) and not argument.startswith("-") and before not in ("-include", "-o")
     ]
-    return sources[0] if len(sources) == 1 else None
+    return sources[0] if len(sources) == 1 else ""
 
 
-def _take_slot(folder: str, jobs: int) -> None:
-    """Wait for one of ``jobs`` locks, so that the limit holds in builds that ignore MAX_JOBS.
-
-    The kernel frees the lock when this process ends, however it ends.
-    """
-    slots = [os.open(os.path.join(folder, str(n)), os.O_CREAT | os.O_RDWR, 0o644) for n in range(jobs)]
-    while True:
-        for slot in slots:
-            try:
-                fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                continue
-            return
-        time.sleep(0.05)
-
-
-def _lower_optimisation(argv: list[str], source: str) -> list[str]:
+def _lower_optimisation(argv: list[str], is_hip: bool) -> list[str]:
     """Host code at -O0 and GPU code at -O1, since unoptimised kernels overflow the GPU's stack."""
     kept = [
         argument
         for before, argument in zip(["", *argv], argv)  # noqa: B905
         if argument not in _LEVELS or before.startswith("-X")
     ]
-    return kept + (["-O1", "-Xarch_host", "-O0"] if _is_hip(argv, source) else ["-O0"]) + ["-w"]
-
-
-def _is_hip(argv: list[str], source: str) -> bool:
-    return source.endswith((".hip", ".cu")) or "hipcc" in os.path.basename(argv[0]) or "hip" in argv
+    return kept + (["-O1", "-Xarch_host", "-O0"] if is_hip else ["-O0"]) + ["-w"]

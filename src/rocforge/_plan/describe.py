@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from rocforge._gpus import Setting
+from rocforge._journal import read_journal
 from rocforge._plan.job import Job
+from rocforge._plan.measured import recall
 from rocforge._plan.records import PackagePlan
 from rocforge._plan.request import Request
 from rocforge._plan.site import Site
@@ -44,7 +46,15 @@ def describe_job(job: Job, request: Request, site: Site, jobs: int) -> PackagePl
     )
 
 
-def core_minutes(job: Job, request: Request, site: Site) -> float:
+def minutes_left(job: Job, request: Request, site: Site, jobs: int) -> float:
+    """By this machine's last such build, or else by the recipe."""
+    whole = (recall(job, request, len(site.route.build_targets)) or _core_minutes(job, request, site)) / jobs
+    journal = read_journal(job.folder)
+    spent = sum(journal.seconds.values()) / 60 if journal and journal.state != "done" else 0
+    return max(whole - spent, whole / 20)
+
+
+def _core_minutes(job: Job, request: Request, site: Site) -> float:
     cost = job.recipe.cost
     if not (job.recipe.markers or job.recipe.needs) and job.copy.tree:
         # No recipe knows this project. A file that includes torch's headers takes far longer than another.
@@ -87,7 +97,7 @@ def _steps(job: Job, request: Request) -> Iterator[str]:
         yield f"configure: through {job.backend}; stop unless ROCm is on with the right targets"
     if job.backend != "pep517" and request.accel:
         yield "canaries: compile one file of each kind first, and the fragile ones"
-    how = ["at low optimisation"] * request.quick + ["with precompiled headers"] * request.accel
+    how = ["at low optimisation"] * request.quick + ["with precompiled headers and the cache"] * request.accel
     yield f"compile: {', '.join(how) or 'as upstream would'}"
     yield "package: make the wheel, with the ROCm and the targets in its version"
     yield "gate: read its GPU code, and import it in a clean environment"

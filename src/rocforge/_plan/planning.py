@@ -21,7 +21,7 @@ from rocforge._errors import InputError
 from rocforge._gpus import parse_gpus, processor
 from rocforge._machine import Machine, install_hint, observe
 from rocforge._plan import base_torch, destination
-from rocforge._plan.describe import core_minutes, describe_job, switch_warnings, version_warnings
+from rocforge._plan.describe import describe_job, minutes_left, switch_warnings, version_warnings
 from rocforge._plan.job import Job, plan_job
 from rocforge._plan.naming import choose_stack
 from rocforge._plan.records import Estimate, Plan
@@ -48,6 +48,8 @@ class Draft:
     """The stack whose torch --torch names."""
     jobs: list[Job]
     host_packages: list[str]
+    memory: int
+    """What the build may take, in bytes."""
 
 
 def plan(packages: str | Path | Sequence[str | Path], **options: Unpack[Options]) -> Plan:
@@ -80,11 +82,14 @@ def draft(request: Request, site: Site | None = None) -> Draft:
 
     per_job = int(max(job.recipe.cost.job_gb for job in jobs) * GIB)
     memory = min(filter(None, (request.memory, machine.memory_free)), default=per_job)
-    limit = max(1, min(request.jobs or machine.cores or 1, memory // per_job))
+    # The launcher holds large files back until they fit. Without it, every job has to be able to be one.
+    limit = max(1, min(request.jobs or machine.cores or 1, memory // (GIB if request.accel else per_job)))
     spec, new_root = root_spec(), isinstance(site.env, DebianEnv) and not site.env.ready
     disk_gb = new_root * spec.disk_gb + sum(_disk_left(job) for job in todo)
-    minutes = new_root * spec.minutes + sum(core_minutes(job, request, site) for job in todo) / limit
-    estimate = Estimate(minutes=round(minutes, 1), disk=int(disk_gb * GIB), memory=limit * per_job)
+    minutes = new_root * spec.minutes + sum(minutes_left(job, request, site, limit) for job in todo)
+    estimate = Estimate(
+        minutes=round(minutes, 1), disk=int(disk_gb * GIB), memory=max(per_job, min(memory, limit * per_job))
+    )
 
     host_packages, checks = _host_tools(machine, site, todo)
     checks += [*site.checks, *_rocm_checks(request, site, jobs)]
@@ -133,6 +138,7 @@ def draft(request: Request, site: Site | None = None) -> Draft:
         lender=lender,
         jobs=jobs,
         host_packages=host_packages,
+        memory=memory,
     )
 
 

@@ -67,6 +67,7 @@ class Request:
     jobs: int | None
     memory: int | None
     rebuild: bool
+    fresh: bool
     accel: bool
     name: str | None
 
@@ -133,6 +134,7 @@ def parse_request(packages: str | Path | Sequence[str | Path], options: Options)
         jobs=jobs,
         memory=parse_size(memory) if isinstance(memory, str) else options.get("memory"),  # type: ignore[arg-type]
         rebuild=options.get("rebuild", False) or options.get("fresh", False),
+        fresh=options.get("fresh", False),
         accel=options.get("accel", True),
         name=None if name is None else check_name(str(name)),
     )

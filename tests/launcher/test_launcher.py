@@ -1,30 +1,14 @@
-import json
 import subprocess
-import sys
 
 import pytest
+from launcher.launching import launcher
 from synthetic_machines import write
 from synthetic_rocm import script
 
-from rocforge import _compile
 from rocforge._build.compiling import choose_canaries
 from rocforge._build.progress import Meter, Progress
 from rocforge._compile.pch import read_preamble
 from rocforge._sdk import find_sdks, probe_toolchain
-
-START = "import sys; sys.path.insert(0, sys.argv[1]); from _compile.launch import main; "
-START += "sys.exit(main(sys.argv[2], sys.argv[3:]))"
-
-
-def launcher(folder, python=sys.executable, **config):
-    for name in ("slots", "pch"):
-        (folder / name).mkdir()
-    write(
-        folder,
-        "config.json",
-        json.dumps({"jobs": 2, "quick": False, "precompile": [], "always_optimised": ["b.cpp"]} | config),
-    )
-    return [python, "-IS", "-c", START, f"{_compile.__path__[0]}/..", str(folder)]
 
 
 def test_the_job_limit_holds_whatever_starts_the_compilers(tmp_path):
@@ -91,7 +75,7 @@ def test_a_precompiled_header_is_shared_and_follows_its_source(tmp_path, toolcha
 
     write(tmp_path, "heavy.h", "#pragma once\n#define VALUE 1\n")
     assert compile_expecting("a", 1).ok and compile_expecting("b", 1).ok
-    assert len(list(tmp_path.glob("pch/*.pch"))) == (2 if ending == "hip" else 1)
+    assert len(list(tmp_path.glob("launcher/pch/*.pch"))) == (2 if ending == "hip" else 1)
     write(tmp_path, "heavy.h", "#pragma once\n#define VALUE 22\n")
     assert compile_expecting("c", 22).ok
     assert "static assertion failed" in compile_expecting("d", 1).output

@@ -1,0 +1,71 @@
+"""Where a build's time and memory went, in a few lines and as a trace for Perfetto."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from rocforge._files import write_atomic
+from rocforge._journal import Journal
+from rocforge._text import format_duration, format_size
+
+_KINDS = {"hip": "HIP files", "host": "host files", "link": "links"}
+
+
+class Record(msgspec.Struct):
+    """One line that the launcher wrote. ``how`` is ``cache``, ``precompiled``, ``plain`` or ``failed``."""
+
+    name: str
+    kind: str
+    how: str
+    peak: int
+    slot: int
+    start: float
+    seconds: float
+
+
+def read_records(path: Path) -> list[Record]:
+    records = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with contextlib.suppress(msgspec.DecodeError):  # A kill or a full disk can cut one short.
+            records.append(msgspec.json.decode(line, type=Record))
+    return [each for each in records if "CMakeScratch" not in each.name and "CompilerId" not in each.name]
+
+
+def account(journal: Journal, records: list[Record]) -> Iterator[str]:
+    steps = ", ".join(f"{step} {format_duration(seconds)}" for step, seconds in journal.seconds.items())
+    total = format_duration(sum(journal.seconds.values()))
+    yield f"{total} ({steps}), with at most {format_size(journal.peak_memory)} of memory."
+    if not (done := [each for each in records if each.how != "failed"]):
+        return
+    kinds = {label: [each.seconds for each in done if each.kind == kind] for kind, label in _KINDS.items()}
+    spent = ", ".join(f"{label}: {len(s)} in {format_duration(sum(s))}" for label, s in kinds.items() if s)
+    how = Counter(each.how for each in done)
+    yield f"{spent}. From the cache: {how['cache']}. With precompiled headers: {how['precompiled']}."
+    slowest, largest = max(done, key=lambda each: each.seconds), max(done, key=lambda each: each.peak)
+    yield (
+        f"Slowest: {Path(slowest.name).name}, {format_duration(slowest.seconds)}. "
+        f"Largest: {Path(largest.name).name}, {format_size(largest.peak)}."
+    )
+
+
+def write_trace(path: Path, records: list[Record]) -> None:
+    """In Chrome's trace event format, with a row for each slot. What came from the cache took none."""
+    first = min((each.start for each in records), default=0)
+    events = [
+        {
+            "name": each.name,
+            "cat": each.kind,
+            "ph": "X",
+            "pid": 1,
+            "tid": each.slot + 1,
+            "ts": round((each.start - first) * 1e6),
+            "dur": round(each.seconds * 1e6),
+            "args": {"how": each.how, "peak_mb": each.peak >> 20},
+        }
+        for each in records
+        if each.how != "cache"
+    ]
+    write_atomic(path, msgspec.json.encode({"traceEvents": events}))

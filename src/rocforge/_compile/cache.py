@@ -1,0 +1,87 @@
+"""Keeping objects in ccache.
+
+ccache cannot read HIP's command lines, and would key a precompiled header by its place. So it is shown a
+plain command, whose "compiler" is the launcher again, and the real one goes into the compiler's identity. It
+never preprocesses: the headers that it checks are those which every pass of the compile reported.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+
+from .programs import Runner, prerequisites, remove, write
+
+COMMAND = "ROCFORGE_COMMAND"
+
+# These read or write files that no dependency list names, or depend on the machine.
+_UNSAFE = re.compile(
+    r"@.*|-v|-H|-Wp,-M.*|.*=native|--?(coverage|save-temps|analyze|config|specs).*|-gsplit-dwarf.*|-MJ.*"
+    r"|-f(profile|plugin|pass-plugin|time-trace|test-coverage|modules|stack-usage|dump|syntax-only).*"
+    r"|-fsanitize-(ignore|black)list.*|-mlink-.*|-include-pch|--(hip-device-lib|rocm-device-lib-path).*"
+)
+_PROBE = re.compile(r"/CMake(Scratch|Tmp)/|CompilerId")
+_READ_BY_COMPILERS = re.compile(
+    r"HIP.*|HCC_.*|ROCM_.*|AMD_.*|CCC_.*|\w*(CPATH|_INCLUDE_PATH|DEVICE_LIB_PATH)"
+)
+
+
+def dependency_file(argv: list[str]) -> str:
+    return argv[argv.index("-o") + 1] + ".cache.d"
+
+
+def compile_through(folder: str, identity: str, argv: list[str], source: str, is_hip: bool) -> int | None:
+    """None if this is no command to cache. ``identity`` is a digest of the compilers and device libraries."""
+    words = " ".join([*argv, *(os.environ.get(name, "") for name in os.environ if "HIPCC_" in name)]).split()
+    if "-o" not in argv[:-1] or any(map(_UNSAFE.fullmatch, words)) or _PROBE.search(os.path.abspath(source)):
+        return None
+    if is_hip and not any(word.startswith(("--offload-arch", "--amdgpu-target")) for word in words):
+        return None  # The compiler would ask the machine for its GPU.
+    argv, asked = _without_dependency_options(argv)
+    if bool(asked) != ("-MF" in asked) or "-MQ" in asked:
+        return None
+    build, output, listing = os.path.dirname(folder), argv[argv.index("-o") + 1], dependency_file(argv)
+    # The object then does not say which build folder made it.
+    argv.append(f"-ffile-prefix-map={build}=.")
+    settings = sorted(item for item in os.environ.items() if _READ_BY_COMPILERS.fullmatch(item[0]))
+    key = json.dumps([identity, argv, settings, os.getcwd()]).replace(json.dumps(build)[1:-1], "")
+    variables = {
+        COMMAND: json.dumps(argv),
+        "CCACHE_COMPILERCHECK": f"string:{hashlib.sha256(key.encode()).hexdigest()}",
+        "CCACHE_COMPILERTYPE": "other",
+        "CCACHE_BASEDIR": build,
+        "CCACHE_DEPEND": "1",
+        "CCACHE_NOHASHDIR": "1",
+    }
+    shown = [os.path.join(folder, "miss"), "-x", "c++", "-c", source, "-MD", "-MF", listing, "-o", output]
+    code = Runner()(["ccache", *shown], variables=variables)
+    if code == 0 and asked:
+        names = [os.path.abspath(name) for name in prerequisites(listing) if not name.endswith(".once")]
+        target = asked.get("-MT") or output.replace(" ", "\\ ")
+        phony = [f"{name}:\n" for name in names[1:]] if "-MP" in asked else []
+        write(asked["-MF"], "".join([f"{target}: {' '.join(names)}\n", *phony]))
+    remove(listing)
+    remove(listing + ".once")
+    return code
+
+
+def never_again(listing: str) -> None:
+    """For a compile whose headers are not all known: it depends on a file that is about to go."""
+    write(listing + ".once", os.urandom(16).hex())
+    names = [*prerequisites(listing), listing.replace(" ", "\\ ") + ".once"]
+    write(listing, f"x: {' '.join(names)}\n")
+    os.utime(listing + ".once", (0, 0))
+
+
+def _without_dependency_options(argv: list[str]) -> tuple[list[str], dict[str, str]]:
+    kept, asked, words = [], {}, iter(argv)
+    for word in words:
+        if word[:3] in ("-MF", "-MT", "-MQ"):
+            asked[word[:3]] = word[3:] or next(words, "")
+        elif word in ("-MD", "-MMD", "-MP"):
+            asked[word] = ""
+        else:
+            kept.append(word)
+    return kept, asked
