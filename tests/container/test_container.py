@@ -27,8 +27,9 @@ def test_each_engine_gets_the_gpu_and_this_user(tmp_path, monkeypatch):
     docker, user = options(podman=False, rootless=False), f"--user={os.getuid()}:{os.getgid()}"
     assert {"--device=/dev/kfd", "--device=/dev/dri", "--ipc=host", f"--group-add={group}", user} <= docker
     assert {"--env=SECRET", "--env=OURS=1"} <= docker and not any("word" in each for each in docker)
-    assert options(podman=True, rootless=True) - docker == {"--userns=keep-id", "--group-add=keep-groups"}
-    assert "--user=0:0" in options(podman=False, rootless=True)
+    rootless = options(podman=False, rootless=True)
+    assert "--user=0:0" in rootless and not any("group" in each.partition("=")[0] for each in rootless)
+    assert options(podman=True, rootless=True) - rootless == {"--group-add=keep-groups"}
 
 
 @pytest.mark.parametrize("image", ["", "--privileged", "a b"])
@@ -98,6 +99,8 @@ def test_a_real_builder_makes_an_image_that_imports_what_it_holds(tmp_path, with
     with (context / "Containerfile").open("a") as file:
         file.write('RUN ["python", "-c", "import demo, six, os; print(os.environ[\'ROCM_PATH\'].upper())"]\n')
         file.write('RUN ["/opt/rocforge/venv/bin/ninja", "--version"]\n')
+    with pytest.raises(rocforge.InputError, match="did not write"):
+        rocforge.image(context, base=small_image)
     done = podman(*build, context)
     assert done.returncode == 0 and "/OPT/ROCFORGE/ROCM" in done.stdout, done.stdout + done.stderr
 

@@ -47,6 +47,12 @@ def test_targets_come_from_the_code_with_their_modes(house, add):
     assert not {"rocm6_gfx1010", "rocm6_gfx90a"}.intersection(found)
 
 
+def test_a_cpu_build_does_not_hide_the_gpu_build(house, add):
+    add("a", "2", needed=["libc.so.6"])
+    add("a", "1+rocm6.4", "gfx1010")
+    assert channels(house) == {"": ["a-2"], "rocm6.4_gfx1010": ["a-1+rocm6.4"]}
+
+
 def test_a_quick_wheel_does_not_hide_the_real_one(house, add):
     add("a", "1+rocm6.4.quick", "gfx1010", "gfx1030")
     add("a", "1+rocm6.4", "gfx1010")

@@ -25,6 +25,9 @@ def test_a_person_chooses_a_gpu_and_a_python_and_copies_the_line(house, add, ser
         page.on("pageerror", lambda error: errors.append(error))
         page.goto(f"{served}/simple/")
         assert "First install torch 2.6" in page.inner_text("#notes")
+        assert page.inner_text("#line").startswith(
+            "python3.11 -c 'import torch; assert torch.version.hip' &&"
+        )
         page.select_option("#gpu", page.locator("option", has_text="RX 6600 XT").get_attribute("value"))
         assert page.locator("#python option").all_inner_texts() == ["3.13", "3.11"]
         page.select_option("#python", "3.11")

@@ -63,6 +63,8 @@ def _tagged_glibc(tag: str) -> str | None:
 
 def runs_on(tag: str, python: str) -> bool:
     interpreters, _, rest = tag.partition("-")
+    if re.match(r"cp\d+t-", rest):
+        return False  # A free-threaded Python is another one, of which no record tells.
     exact = rest.startswith("cp")
     for match in re.finditer(r"(?:cp|py)3(\d{0,3})", interpreters):
         wanted, there = (3, int(match[1] or 0)), version_tuple(python)[:2]

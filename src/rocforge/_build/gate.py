@@ -63,7 +63,7 @@ def pass_gate(shop: Workshop, wheel: Path) -> tuple[Path, Proof]:
     checked = [f"Its offload bundles hold code objects: {listed}." if has_code else "It holds no GPU code."]
     checked.append(f"In a clean environment without LD_LIBRARY_PATH, this imports: {', '.join(modules)}.")
     checked += ["The recipe's own check passes there, on the CPU."] if shop.job.recipe.check else []
-    checked += ["Its glibc, libstdc++, Python and HIP fit the record given with --for."] if there else []
+    checked += ["It needs nothing newer than what the record given with --for states."] if there else []
     for line in checked:
         shop.log(f"rocforge: {line}")
     not_checked = ["No kernel of it was run on a GPU.", "The package's own tests were not run."]

@@ -14,6 +14,9 @@ class Torch(NamedTuple):
     version: str
     hip: str
     cuda: str
+    packaged: str
+    """Its version for pip. In AMD's wheels that differs from ``version``."""
+    files: Rootfs
 
     @property
     def kind(self) -> str:
@@ -29,20 +32,26 @@ class Torch(NamedTuple):
         """The targets of its own kernels: all of them if one of ``wanted`` is not there. None if unknown."""
         from rocforge._audit.quick import gpu_code  # slow to import, and not needed without a torch
 
-        library = Rootfs().first(self.folder, "lib/libtorch_hip.so*")
-        return gpu_code(library, wanted) if library else None
+        library = self.files.first(self.folder, "lib/libtorch_hip.so*")
+        # An image's outline has only the names of its libraries.
+        return gpu_code(library, wanted) if library and self.files == Rootfs() else None
 
     def rocblas(self) -> frozenset[str] | None:
         """The targets of the rocBLAS that it bundles. None if it uses the system's."""
-        return rocblas_targets(Rootfs(), self.folder)
+        return rocblas_targets(self.files, self.folder)
 
 
 def read_torch(folder: Path, files: Rootfs | None = None) -> Torch | None:
     """None unless a built torch is there: the build writes ``version.py``."""
-    text = (files or Rootfs()).read(folder / "version.py")
+    files = files or Rootfs()
+    text = files.read(folder / "version.py")
 
     def value(name: str) -> str:
         found = re.search(rf"""(?m)^{name}\b[^=\n]*= *["']([^"'\n]{{1,100}})["']""", text)
         return found[1] if found else ""
 
-    return Torch(folder, version, value("hip"), value("cuda")) if (version := value("__version__")) else None
+    if not (version := value("__version__")):
+        return None
+    info = files.first(folder.parent, "torch-*.dist-info")
+    packaged = info.stem.removeprefix("torch-") if info else version
+    return Torch(folder, version, value("hip"), value("cuda"), packaged, files)

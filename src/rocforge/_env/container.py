@@ -42,6 +42,8 @@ class ImageRecord(msgspec.Struct, frozen=True, kw_only=True):
     format: Literal[1] = 1
     image: str
     image_id: str
+    pinned: str
+    """The name with its digest, by which another machine gets the same image."""
     engine: Engine
     inside: Inside
 
@@ -101,7 +103,7 @@ class ContainerEnv(Env):
         return run_on_host(_command(engine, options, self.record.image_id, argv), os.environ, replace=replace)
 
     def _own(self, variables: Mapping[str, str]) -> dict[str, str]:
-        own = {n: v for n, v in variables.items() if not (_HOSTS.fullmatch(n) and os.environ.get(n) == v)}
+        own = {n: v for n, v in variables.items() if not (_HOSTS.fullmatch(n) and n in os.environ)}
         if (path := own.get("PATH", "")).endswith(hosts := os.environ.get("PATH", os.defpath)):
             own["PATH"] = path.removesuffix(hosts) + self.search_path()
         return own
@@ -122,6 +124,9 @@ class ContainerEnv(Env):
                 pulled = _process.run([program, "pull", self.image])
                 pulled.check(f"Pulling {self.image}", "Check its name. podman may need the registry in it.")
             image_id = _process.run(inspect).check(f"Inspecting {self.image}").split()[-1]
+            digests = _process.run([*inspect[:3], "--format={{json .RepoDigests}}", self.image]).output
+            # An image that was never in a registry cannot be fetched by its digest.
+            pinned = next(iter(re.findall(r'"((?!localhost/)[\w./:-]+@sha256:\w+)"', digests)), self.image)
             remove_tree(self.folder)
             self.files.base.mkdir(parents=True)
             (script := self.folder / "outline.py").write_text(
@@ -132,7 +137,9 @@ class ContainerEnv(Env):
                 f"Looking into {self.image}", "The engine must start it, and it needs python3."
             )
             inside = msgspec.json.decode(re.findall(r"(?m)^\{.*", output)[-1], type=Inside)
-            record = ImageRecord(image=self.image, image_id=image_id, engine=engine, inside=inside)
+            record = ImageRecord(
+                image=self.image, image_id=image_id, pinned=pinned, engine=engine, inside=inside
+            )
             write_json(self.record_path, record)
 
 
@@ -144,7 +151,9 @@ def check_image(image: str) -> str:
 
 def _command(engine: Engine, options: list[str], image: str, argv: Argv) -> list[str]:
     # An image's own entry point may print a banner, or not run its arguments at all.
-    return [engine.program, "run", *options, "--entrypoint=/usr/bin/env", image, *map(str, argv)]
+    options = [*options, "--entrypoint=/usr/bin/env"]
+    # The engine's own warnings would pass for the command's output.
+    return [engine.program, "--log-level=error", "run", *options, image, *map(str, argv)]
 
 
 def _run(

@@ -14,6 +14,7 @@ from rocforge._errors import InputError, RocforgeError
 
 _DEVICES = ("dev/kfd", "dev/dri", "dev/dxg")
 _SYSTEM = ("", "usr", "etc", "bin", "sbin", "lib", "lib64", "opt", "var", "proc", "sys", "dev", "run")
+_MORE_FOLDERS = ("XDG_CACHE_HOME", "ROCFORGE_MOUNTS")
 _PIP_SETTINGS = ("/etc/pip.conf", "/etc/xdg/pip")
 
 
@@ -57,12 +58,10 @@ def run_options(engine: Engine, cwd: Path, variables: Mapping[str, str], root: P
 
 
 def _user(engine: Engine, nodes: list[Path]) -> list[str]:
-    if engine.rootless and not engine.podman:
-        return ["--user=0:0"]  # There, this is the user who started the daemon.
-    options = [f"--user={os.getuid()}:{os.getgid()}"]
     if engine.rootless:
-        # A user namespace has no number for the host's other groups.
-        return [*options, "--userns=keep-id", *(["--group-add=keep-groups"] if nodes else [])]
+        # There, 0 is the user who started the engine, and the host's other groups have no number.
+        return ["--user=0:0", *(["--group-add=keep-groups"] if engine.podman and nodes else [])]
+    options = [f"--user={os.getuid()}:{os.getgid()}"]
     # By number: an image's own video and render groups, if it has any, have other numbers.
     return options + [f"--group-add={group}" for group in sorted({node.stat().st_gid for node in nodes})]
 
@@ -70,7 +69,7 @@ def _user(engine: Engine, nodes: list[Path]) -> list[str]:
 def _folders(cwd: Path) -> list[Path]:
     """The user's home has pip's and other caches. None may hide one of the image's system folders."""
     wanted = {_home.home(), Path.home(), Path(tempfile.gettempdir()), cwd}
-    wanted |= {Path(os.environ[name]) for name in ("XDG_CACHE_HOME",) if os.environ.get(name)}
+    wanted |= {Path(path) for name in _MORE_FOLDERS for path in os.environ.get(name, "").split(":")}
     wanted = {path for path in wanted if path.is_absolute() and path.is_dir()}
     wanted = {path for path in wanted if str(path).strip("/") not in _SYSTEM}
     folders = sorted(path for path in wanted if not wanted.intersection(path.parents))

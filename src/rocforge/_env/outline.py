@@ -52,7 +52,9 @@ def main(outline: str) -> None:
     paths = [path for path in glob.glob("/*") if os.path.islink(path)]
     paths += [path for pattern in (*_TREES, *_MORE) for path in glob.glob(pattern)]
     paths += [path for folder in search_path.split(":") for path in glob.glob(folder + "/python3*")]
-    for path in paths + rocm + (glob.glob(torch_folder + "/version.py") if torch_folder else []):
+    for ending in ("/version.py", "/lib/rocblas", "-*.dist-info/WHEEL") if torch_folder else ():
+        paths += glob.glob(glob.escape(torch_folder) + ending)
+    for path in paths + rocm:
         if os.path.isabs(path) and os.path.lexists(path):
             _copy(path, outline)
     print(json.dumps({"path": search_path, "python": sys.executable, "torch": torch_folder, "rocm": rocm}))

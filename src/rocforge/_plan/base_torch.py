@@ -45,7 +45,9 @@ def active_python() -> str | None:
 
 def own_torch(request: Request) -> OwnTorch | None:
     if env := request.container:
-        inside = env.record.inside if env.ready and not request.python else None
+        inside = env.record.inside if env.ready else None
+        if inside and request.python and Path(inside.python).parent != Path(request.python).parent:
+            return None
         torch = read_torch(Path(inside.torch), env.files) if inside and inside.torch else None
         return OwnTorch(torch, inside.python) if inside and torch else None
     if not (python := request.python or active_python()):

@@ -20,7 +20,7 @@ def choose_stack(request: Request, site: Site) -> Stack:
         rocm=f"{site.sdk.prefix} {site.sdk.release}" if site.sdk else "",
         route=site.route,
         outside=str(site.own.torch.folder.parent) if site.own else "",
-        outside_torch=site.own.torch.version if site.own else "",
+        outside_torch=site.own.torch.packaged if site.own else "",
     )
     base = "-".join(sorted(map(target_label, site.route.targets)))
     base = base if len(base) <= _MAX_NAME else f"{len(site.route.targets)}gpus-{fingerprint(base)[:6]}"

@@ -78,7 +78,9 @@ def draft(request: Request, site: Site | None = None) -> Draft:
     jobs = _jobs(
         _in_order(wanted, [*stack.members, *(["torch"] if torch else [])]), request, site, lender or stack
     )
-    todo = [job for job in jobs if not job.wheel]
+    # An image that has not been looked into may well bring its own torch.
+    unseen = isinstance(site.env, ContainerEnv) and not site.env.ready
+    todo = [job for job in jobs if not job.wheel and (job.named or not unseen)]
 
     per_job = int(max(job.recipe.cost.job_gb for job in jobs) * GIB)
     memory = min(filter(None, (request.memory, machine.memory_free)), default=per_job)

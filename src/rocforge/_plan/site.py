@@ -143,6 +143,13 @@ def _probe(request: Request, site: Site) -> Site:
     if tool in site.downloads:
         return site
     site.python = probe_python(site.env, python)
+    if isinstance(site.env, ContainerEnv) and not site.own and not (site.python.headers and site.python.venv):
+        # What is installed in a container goes with it, so the missing package cannot be added.
+        tool = python_tool(minor := site.python.minor)
+        if not tool.ready:
+            site.python, site.downloads = None, [*site.downloads, tool]
+            return site
+        site.python = probe_python(site.env, f"{tool.prefix}/bin/python{minor}")
     _home.require_plain_path(
         Path(site.python.executable), "The Python to build for", "Give another --python."
     )

@@ -60,9 +60,11 @@ def sort_into_channels(wheels: Sequence[Wheel]) -> list[tuple[Channel, list[Whee
 
 def _best(wheels: list[Wheel]) -> list[Wheel]:
     """pip takes ``+x.quick`` for newer than ``+x``, so a lesser build must not lie beside a better one."""
+    for_gpu = {wheel.project for wheel in wheels if wheel.backend != "cpu"}
+    wheels = [wheel for wheel in wheels if wheel.backend != "cpu" or wheel.project not in for_gpu]
 
     def release(wheel: Wheel) -> tuple[str, ...]:
-        return wheel.project, wheel.version.partition("+")[0], *wheel.tags
+        return wheel.project, wheel.version.partition("+")[0], wheel.tags[0].rpartition("-")[0]
 
     def flaws(wheel: Wheel) -> tuple[bool, bool]:
         words = wheel.version.partition("+")[2].split(".")

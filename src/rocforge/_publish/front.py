@@ -44,6 +44,8 @@ def _offers(channel: Channel, wheels: list[Wheel]) -> list[tuple[tuple[object, .
     offer: dict[str, object] = {
         "channel": channel.name,
         "setup": ", ".join(filter(None, words)) or "Any",
+        "torch": f"torch {channel.torch} for {words[0]}".replace(f" {UNKNOWN}", "") if channel.torch else "",
+        "rocm": channel.backend == "rocm",
         "pythons": _by_python(wheels),
     }
     offers: list[tuple[tuple[object, ...], dict[str, object]]] = []
@@ -51,9 +53,6 @@ def _offers(channel: Channel, wheels: list[Wheel]) -> list[tuple[tuple[object, .
         gpu, order = all_gpus().get(processor(target)), (target != channel.gpu, not channel.torch)
         runtime = choose_route([gpu.target], {built}).runtime if gpu else []
         notes = [f"These are for {built}, whose code your GPU runs."] if target != channel.gpu else []
-        if channel.torch and all(wheel.project != "torch" for wheel in wheels):
-            which = "the torch that they were built for" if channel.torch == UNKNOWN else words[-1]
-            notes.append(f"First install {which}, for {words[0]}. Otherwise pip fetches NVIDIA's.")
         more = {
             "gpu": target,
             "label": f"{target}: {', '.join(gpu.products)}" if gpu else target or "Any other, or none",

@@ -14,14 +14,14 @@ from rocforge import _home
 from rocforge._env import ContainerEnv, DebianEnv, Env
 from rocforge._env.container import check_image
 from rocforge._errors import InputError
-from rocforge._files import remove_tree
+from rocforge._files import fingerprint, remove_tree, sha256_file
 from rocforge._stack import Stack, Venv, find_stack, wheel_modules
 from rocforge._stack.running import enter
 
 logger = logging.getLogger(__name__)
 
 _HOME = "/opt/rocforge"
-_FIRST_LINE = "# Written by `rocforge image`."
+_SEAL = ".rocforge-image"
 _EMPTIED = ("dev", "proc", "sys", "run", "tmp", "var/cache/apt", "var/lib/apt/lists", "var/log")
 
 
@@ -55,6 +55,7 @@ def image(out: str | Path = "image", *, name: str | None = None, base: str | Non
             _copy_view(stack.folder / "rocm", staging / "rocm")
             lines = _instructions(stack, start, sorted(path.name for path in wheels.glob("*.whl")))
             (staging / "Containerfile").write_text("".join(f"{line}\n" for line in lines))
+            (staging / _SEAL).write_text(_seal(staging))
             remove_tree(folder)
             staging.rename(folder)
         finally:
@@ -67,7 +68,12 @@ def _base(env: Env, stack: Stack, asked: str | None) -> str:
     if asked:
         return check_image(asked)
     if isinstance(env, ContainerEnv):
-        return env.image
+        return env.record.pinned
+    if stack.outside:
+        raise InputError(
+            f"The stack {stack.name} uses the torch in {stack.outside}, which the image would lack.",
+            "Name with --base an image that has it there, or build torch into a stack.",
+        )
     if isinstance(env, DebianEnv):
         return "scratch"
     raise InputError(
@@ -77,12 +83,16 @@ def _base(env: Env, stack: Stack, asked: str | None) -> str:
 
 
 def _require_ours(folder: Path) -> None:
-    file, parts = folder / "Containerfile", {"Containerfile", "wheels", "root", "python", "rocm"}
     if not os.path.lexists(folder) or (folder.is_dir() and not any(folder.iterdir())):
         return
-    ours = file.is_file() and file.read_bytes().startswith(_FIRST_LINE.encode())
-    if not ours or not parts.issuperset(os.listdir(folder)):
-        raise InputError(f"{folder} holds files that `rocforge image` did not write.", "Name another folder.")
+    if not ((folder / _SEAL).is_file() and (folder / _SEAL).read_bytes() == _seal(folder).encode()):
+        raise InputError(f"{folder} holds what `rocforge image` did not write.", "Name another folder.")
+
+
+def _seal(folder: Path) -> str:
+    """Changes when the Containerfile is edited, or a file or a wheel is added."""
+    names = sorted(path.name for path in (*folder.iterdir(), *folder.glob("wheels/*")) if path.name != _SEAL)
+    return fingerprint(names, [sha256_file(path) for path in folder.glob("Containerfile")])
 
 
 def _tool(stack: Stack) -> Path | None:
@@ -141,7 +151,7 @@ def _instructions(stack: Stack, base: str, wheels: list[str]) -> Iterator[str]:
         return f"RUN {mount}{json.dumps(argv)}"
 
     python = f"{_HOME}/venv/bin/python"
-    yield f"{_FIRST_LINE} The stack {stack.name}, for {', '.join(stack.route.targets)}."
+    yield f"# Written by `rocforge image`. The stack {stack.name}, for {', '.join(stack.route.targets)}."
     yield f"FROM {base}"
     if base == "scratch":
         yield "COPY root/ /"

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import shutil
 from pathlib import Path
 from typing import Literal
 
@@ -66,7 +67,7 @@ def index(folder: str | Path) -> Index:
 def _wheels_below(top: Path) -> list[Path]:
     paths: list[Path] = []
     for parent, folders, names in os.walk(top):
-        # An index, ours or that of a folder below, holds links to wheels that may since have been removed.
+        # An index, ours or that of a folder below, holds copies of wheels that may since have been removed.
         folders[:] = [name for name in folders if name != "simple" and not name.startswith(".")]
         paths += [Path(parent, name) for name in names if name.endswith(".whl") and name[0] != "."]
         if len(paths) > MAX_WHEELS:
@@ -85,7 +86,12 @@ def _require_ours(live: Path) -> None:
 
 def _store(original: Path, staging: Path, wheel: Wheel) -> str:
     """Returns the hash of the METADATA, which installers fetch in place of the whole wheel."""
-    link_or_copy(original.resolve(), path := staging / simple.stored_path(wheel))
+    path, published = (top / simple.stored_path(wheel) for top in (staging, staging.with_name("simple")))
+    if published.is_file() and sha256_file(published) == wheel.sha256:
+        link_or_copy(published, path)
+    else:  # Not a link: copying a new wheel over the original would change what is published.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original, path)
     path.with_name(f"{path.name}.metadata").write_bytes(text := read_metadata(path))
     return hashlib.sha256(text).hexdigest()
 

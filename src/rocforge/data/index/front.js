@@ -31,8 +31,11 @@ function update() {
   const pip = `python${python} -m pip install`;
   // The first command can take nothing from elsewhere. The second adds what these need.
   const install = `${pip} --no-deps --index-url ${quote(url)} ${pins} && ${pip} ${pins}`;
-  element("line").textContent = [...offer.settings, install].join("\n");
-  element("notes").textContent = offer.notes.join(" ");
+  const lacksTorch = offer.torch && !packages.some((each) => each.project === "torch");
+  const check = `python${python} -c 'import torch${offer.rocm ? "; assert torch.version.hip" : ""}' && `;
+  const first = `First install ${offer.torch}. The line stops without it, since pip would fetch NVIDIA's.`;
+  element("line").textContent = [...offer.settings, (lacksTorch ? check : "") + install].join("\n");
+  element("notes").textContent = [...offer.notes, ...(lacksTorch ? [first] : [])].join(" ");
   element("packages").replaceChildren(...packages.map((each) => row([each.project, each.version, each.glibc])));
   element("copied").textContent = "";
 }
