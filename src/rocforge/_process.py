@@ -22,7 +22,7 @@ _MAX_LINE = 1 << 20
 _GRACE_SECONDS = 10
 
 # Its input closes when rocforge dies, even by SIGKILL; it then stops the process group given as $0.
-_WATCHDOG = 'read -r _; kill -s TERM -- "-$0"'
+_WATCHDOG = 'read -r _; kill -s TERM -- "-$0"; kill -s CONT -- "-$0"'
 
 
 @dataclass(frozen=True)

@@ -29,12 +29,14 @@ def test_objects_are_shared_between_folders_and_never_stale(tmp_path, toolchain)
     (sdk,) = find_sdks(toolchain.files)
     flags, count = probe_toolchain(toolchain, sdk).clang_flags, iter(range(99))
 
-    def compile_anew(source, *more, target="gfx1010", compilers="one", variables=None, **changed):
+    def compile_anew(
+        source, *more, target="gfx1010", compilers="one", variables=None, sets=(["heavy.h"],), **changed
+    ):
         """In a new build folder. Returns how it went, with the object."""
         tree = tmp_path / str(next(count)) / "tree"
         for name, text in FILES.items():
             write(tree, name, changed.get(name.removesuffix(".h"), text))
-        argv = launcher(tree.parent, "/usr/bin/python3", cache=compilers, precompile=[["heavy.h"]])
+        argv = launcher(tree.parent, "/usr/bin/python3", cache=compilers, precompile=sets)
         argv += [sdk.hipcc, f"--offload-arch={target}"] if source == "a.hip" else [sdk.llvm / "bin/clang++"]
         argv += [*flags, *more, "-isystem", tree, "-MD", "-MF", "x.d", "-c", tree / source, "-o", "x.o"]
         variables = {"CCACHE_DIR": str(tmp_path / "cache"), **(variables or {})}
@@ -42,7 +44,8 @@ def test_objects_are_shared_between_folders_and_never_stale(tmp_path, toolchain)
         assert result.ok, result.output
         listed = (tree / "x.d").read_text()
         assert listed.startswith("x.o: ") and f"{tree}/inner.h" in listed and "/pch/" not in listed
-        return records(tree.parent)[-1]["how"], (tree / "x.o").read_bytes()
+        (record,) = records(tree.parent)
+        return record["how"], (tree / "x.o").read_bytes()
 
     how, first = compile_anew("a.hip")
     assert how == "precompiled" and bytes(tmp_path) not in first
@@ -59,6 +62,8 @@ def test_objects_are_shared_between_folders_and_never_stale(tmp_path, toolchain)
     forced = ("a.hip", "-include", "stddef.h")
     assert [compile_anew(*forced)[0] for _ in range(2)] == ["plain", "cache"]
     assert compile_anew(*forced, device="#define DEVICE 2\n")[0] == "plain"
+    # Where the driver runs the passes itself, those headers are unknown.
+    assert [compile_anew("a.hip", "-O1", sets=[])[0] for _ in range(2)] == ["plain", "plain"]
 
 
 def test_compilers_and_device_libraries_count_by_content_not_by_time(tmp_path):

@@ -40,7 +40,7 @@ def test_files_that_outgrow_their_share_take_turns_and_are_remembered(tmp_path):
         assert [process.returncode for process in processes] == [0, 0]
         return [each["how"] for each in records(tmp_path)]
 
-    assert compile_all() == ["failed", "plain", "plain"]
+    assert compile_all() == ["stopped", "plain", "plain"]
     assert compile_all()[3:] == ["plain", "plain"]
 
 
@@ -58,6 +58,12 @@ def test_a_killed_compiler_is_run_again_alone_but_only_once(tmp_path):
     start = launcher(tmp_path, memory=4000 * MB)
     once = script(tmp_path, "once", "#!/bin/sh\n[ -e was ] && exit 0; touch was; kill -9 $$\n")
     done = subprocess.run([*start, once, "-c", "a.cpp"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and "again alone" in done.stderr
+    assert (done.returncode, [each["how"] for each in records(tmp_path)]) == (0, ["stopped", "plain"])
+    said = "g++: fatal error: Killed signal terminated program cc1plus"
+    driver = script(
+        tmp_path, "g++", f"#!/bin/sh\n[ -e said ] && exit 0; touch said; echo {said} >&2; exit 1\n"
+    )
+    done = subprocess.run([*start, driver, "-c", "a.cpp"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
     done = subprocess.run([*start, "sh", "-c", "kill -9 $$", "-c", "a.cpp"], capture_output=True, text=True)
     assert done.returncode == 137 and "killed by signal 9" in done.stderr

@@ -15,7 +15,7 @@ _KINDS = {"hip": "HIP files", "host": "host files", "link": "links"}
 
 
 class Record(msgspec.Struct):
-    """One line that the launcher wrote. ``how`` is ``cache``, ``precompiled``, ``plain`` or ``failed``."""
+    """One line of the launcher's. ``how`` is cache, precompiled, plain, stopped or failed."""
 
     name: str
     kind: str
@@ -38,12 +38,14 @@ def account(journal: Journal, records: list[Record]) -> Iterator[str]:
     steps = ", ".join(f"{step} {format_duration(seconds)}" for step, seconds in journal.seconds.items())
     total = format_duration(sum(journal.seconds.values()))
     yield f"{total} ({steps}), with at most {format_size(journal.peak_memory)} of memory."
-    if not (done := [each for each in records if each.how != "failed"]):
+    if not (done := [each for each in records if each.how not in ("stopped", "failed")]):
         return
     kinds = {label: [each.seconds for each in done if each.kind == kind] for kind, label in _KINDS.items()}
     spent = ", ".join(f"{label}: {len(s)} in {format_duration(sum(s))}" for label, s in kinds.items() if s)
     how = Counter(each.how for each in done)
     yield f"{spent}. From the cache: {how['cache']}. With precompiled headers: {how['precompiled']}."
+    if stopped := [Path(each.name).name for each in records if each.how == "stopped"]:
+        yield f"Stopped for memory, or killed, and run again: {len(stopped)}, such as {stopped[0]}."
     slowest, largest = max(done, key=lambda each: each.seconds), max(done, key=lambda each: each.peak)
     yield (
         f"Slowest: {Path(slowest.name).name}, {format_duration(slowest.seconds)}. "

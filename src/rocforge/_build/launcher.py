@@ -16,7 +16,8 @@ from rocforge._text import MIB, version_tuple
 logger = logging.getLogger(__name__)
 
 # For rocforge itself, ninja, and a setup.py that has imported torch.
-_BESIDE_COMPILERS = 600 * MIB
+_BESIDE_COMPILERS = 500 * MIB
+_BESIDE_EACH = 64 * MIB
 _MISS = """\
 #!{python} -IS
 import sys
@@ -53,10 +54,18 @@ def write_launcher(shop: Workshop) -> None:
     for each in (folder / "slots", folder / "pch", shop.scratch, peaks):
         each.mkdir(parents=True, exist_ok=True)
     compilers = _compilers(shop) if request.accel and shop.job.recipe.gpu_code != "none" else ""
+    if compilers and (known := folder / "compilers").exists() and known.read_text() != compilers:
+        logger.info("%s: the compilers have changed, so everything is compiled again.", shop.job.name)
+        for stale in (shop.tree, folder / "pch"):
+            remove_tree(stale)
+        (shop.job.folder / "tree.json").unlink(missing_ok=True)
+        (folder / "pch").mkdir()
+    if compilers:
+        update_file(folder / "compilers", compilers)
     recipe = shop.job.recipe
     config = {
         "jobs": shop.jobs,
-        "memory": max(shop.memory - _BESIDE_COMPILERS, MIB) if request.accel else 0,
+        "memory": max(shop.memory - _BESIDE_COMPILERS - _BESIDE_EACH * shop.jobs, MIB) if request.accel else 0,
         "peaks": str(peaks),
         "cache": compilers and compilers + fingerprint(modules),
         "quick": request.quick,

@@ -2,10 +2,11 @@
 
 from rocforge import _home
 from rocforge._build.workshop import Workshop
-from rocforge._files import remove_tree
+from rocforge._files import fingerprint, remove_tree, update_file
 from rocforge._recipes import apply_edit
 from rocforge._sources import apply_patch, copy_tree, sync_tree
 
+_HEADERS = ("", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl")
 
 def install_tools(shop: Workshop, requirements: list[str]) -> None:
     shop.venv.create(shop.python.executable)
@@ -40,6 +41,8 @@ def prepare_tree(shop: Workshop) -> None:
         # torch's extension builder does not follow the headers of GPU files, and would link old kernels.
         for objects in shop.tree.glob("build/temp.*"):
             remove_tree(objects)
+    headers = sorted(str(path.relative_to(staging)) for path in staging.rglob("*") if path.suffix in _HEADERS)
+    update_file(shop.launcher / "header-names", fingerprint(headers))
     changed = sync_tree(staging, shop.tree, job.folder / "tree.json")
     shop.log(f"rocforge: {changed} files are new or changed")
     remove_tree(staging)

@@ -1,6 +1,7 @@
 """One package's steps in order, each skipped if the journal has it done with the same inputs."""
 
 import logging
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -107,7 +108,7 @@ class _Run:
             logger.info("%s: %s", job.name, line)
         if whole and all(each.how != "cache" for each in records):
             minutes = sum(self.journal.seconds.values()) / 60
-            remember(job, shop.request, len(shop.route.build_targets), minutes * shop.jobs)
+            remember(job, shop.request, len(shop.route.build_targets), minutes * min(shop.jobs, os.cpu_count() or 1))
 
     def once(self, name: str, action: Callable[[], None], inputs: object, result: Path) -> None:
         digest = fingerprint(inputs)

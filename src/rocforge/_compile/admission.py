@@ -39,6 +39,11 @@ class Ticket:
             while not self._try_to_enter(expected):
                 time.sleep(_POLL_SECONDS / 4)
 
+    def rest(self) -> None:
+        """Give the memory back while waiting for another job, which may need it. The slot stays."""
+        with _locked(self._ledger):
+            self._note(0, 0)
+
     def leave(self) -> None:
         fcntl.flock(self._slots[self.slot], fcntl.LOCK_UN)
         self.slot = -1
@@ -83,7 +88,7 @@ class Ticket:
 
     def _grow(self, wanted: int) -> bool:
         with _locked(self._ledger):
-            others = self._others()
+            others = {number: share for number, share in self._others().items() if any(share)}
             if not others or sum(granted for granted, _ in others.values()) + wanted <= self.memory:
                 self._note(wanted, wanted)
                 return True

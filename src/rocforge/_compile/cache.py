@@ -22,6 +22,7 @@ _UNSAFE = re.compile(
     r"|-f(profile|plugin|pass-plugin|time-trace|test-coverage|modules|stack-usage|dump|syntax-only).*"
     r"|-fsanitize-(ignore|black)list.*|-mlink-.*|-include-pch|--(hip-device-lib|rocm-device-lib-path).*"
 )
+_ABSENT = "rocforge-unknown-headers"
 _PROBE = re.compile(r"/CMake(Scratch|Tmp)/|CompilerId")
 _READ_BY_COMPILERS = re.compile(
     r"HIP.*|HCC_.*|ROCM_.*|AMD_.*|CCC_.*|\w*(CPATH|_INCLUDE_PATH|DEVICE_LIB_PATH)"
@@ -43,10 +44,13 @@ def compile_through(folder: str, identity: str, argv: list[str], source: str, is
     if bool(asked) != ("-MF" in asked) or "-MQ" in asked:
         return None
     build, output, listing = os.path.dirname(folder), argv[argv.index("-o") + 1], dependency_file(argv)
+    if output == "-" or output.startswith("/dev/"):
+        return None
     # The object then does not say which build folder made it.
     argv.append(f"-ffile-prefix-map={build}=.")
     settings = sorted(item for item in os.environ.items() if _READ_BY_COMPILERS.fullmatch(item[0]))
     key = json.dumps([identity, argv, settings, os.getcwd()]).replace(json.dumps(build)[1:-1], "")
+    key += json.dumps([word for word in argv if word.startswith("-D")])  # A path in a macro stays as it is.
     variables = {
         COMMAND: json.dumps(argv),
         "CCACHE_COMPILERCHECK": f"string:{hashlib.sha256(key.encode()).hexdigest()}",
@@ -58,21 +62,17 @@ def compile_through(folder: str, identity: str, argv: list[str], source: str, is
     shown = [os.path.join(folder, "miss"), "-x", "c++", "-c", source, "-MD", "-MF", listing, "-o", output]
     code = Runner()(["ccache", *shown], variables=variables)
     if code == 0 and asked:
-        names = [os.path.abspath(name) for name in prerequisites(listing) if not name.endswith(".once")]
+        names = [os.path.abspath(name) for name in prerequisites(listing) if not name.endswith(_ABSENT)]
         target = asked.get("-MT") or output.replace(" ", "\\ ")
         phony = [f"{name}:\n" for name in names[1:]] if "-MP" in asked else []
         write(asked["-MF"], "".join([f"{target}: {' '.join(names)}\n", *phony]))
     remove(listing)
-    remove(listing + ".once")
     return code
 
 
 def never_again(listing: str) -> None:
-    """For a compile whose headers are not all known: it depends on a file that is about to go."""
-    write(listing + ".once", os.urandom(16).hex())
-    names = [*prerequisites(listing), listing.replace(" ", "\\ ") + ".once"]
-    write(listing, f"x: {' '.join(names)}\n")
-    os.utime(listing + ".once", (0, 0))
+    """For a compile whose headers are not all known: ccache cannot vouch for a file that is not there."""
+    write(listing, f"x: {' '.join(prerequisites(listing))} {_ABSENT}\n")
 
 
 def _without_dependency_options(argv: list[str]) -> tuple[list[str], dict[str, str]]:

@@ -16,6 +16,7 @@ from .admission import Ticket
 from .programs import Runner, read, remove, write
 
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
+_NO_CODE = {"-E", "-M", "-MM", "-###"}
 _LEVELS = ("-O", "-O0", "-O1", "-O2", "-O3", "-Os", "-Oz", "-Og", "-Ofast", "-g", "-g1", "-g2", "-g3")
 # Most of a GPU pass goes into generating and scheduling copies of code, inlined or unrolled.
 _THRIFT = (
@@ -33,7 +34,7 @@ _KILLED = -9
 def main(folder: str, argv: list[str]) -> int:
     launch = _Launch(folder, argv)
     source = launch.source
-    if not source and "-o" not in argv:
+    if not source and ("-o" not in argv or _NO_CODE.intersection(argv)):
         return _exit_code(Runner()(argv), argv[0])
     if source.endswith(".c") and "-x" not in argv and "++" not in argv[0]:
         # PyTorch hands its C++ standard to C files. GCC warns of that, and clang stops.
@@ -42,7 +43,9 @@ def main(folder: str, argv: list[str]) -> int:
         argv = _lower_optimisation(argv, launch.is_hip)
     if source and (identity := launch.config["cache"]):
         began = time.time()
-        code = cache.compile_through(folder, f"{identity} {launch.quick}", argv, source, launch.is_hip)
+        code = cache.compile_through(
+            folder, f"{identity} {launch.quick} {launch.names}", argv, source, launch.is_hip
+        )
         if code is not None:
             if not os.path.exists(marker := cache.dependency_file(argv) + ".miss"):
                 launch.record(began, "cache", 0, 0)
@@ -63,6 +66,7 @@ def miss(folder: str) -> int:
 class _Launch:
     def __init__(self, folder: str, argv: list[str]) -> None:
         self.folder, self.config = folder, json.loads(read(os.path.join(folder, "config.json")))
+        self.names = read(os.path.join(folder, "header-names"))
         self.source = source = _source_of(argv)
         self.is_hip = (
             source.endswith((".hip", ".cu")) or "hipcc" in os.path.basename(argv[0]) or "hip" in argv
@@ -80,14 +84,15 @@ class _Launch:
         while True:
             ticket.enter(expected)
             began, slot, ticket.gave_way = time.time(), ticket.slot, False
-            code, how = self._attempt(Runner(ticket.wait), argv, listing)
+            code, how = self._attempt(Runner(ticket), argv, listing)
             ticket.leave()
-            self.record(began, how if code == 0 else "failed", ticket.peak, slot)
+            self.record(
+                began, how if code == 0 else "stopped" if code == _KILLED else "failed", ticket.peak, slot
+            )
             if code != _KILLED or not ticket.memory or (alone and not ticket.gave_way):
                 break
-            if not ticket.gave_way:
-                alone = True
-                print(f"rocforge: {self.name} did not finish, and is run again alone.", file=sys.stderr)
+            # Nothing is printed, since the cache would repeat it. The build's account tells.
+            alone = alone or not ticket.gave_way
             expected = ticket.memory if alone else min(2 * ticket.peak, ticket.memory)
         if code == 0 and ticket.peak > _USUAL_PEAK // 2 and ticket.memory:
             write(known, str(int(ticket.peak * 1.1) + (64 << 20)))
@@ -105,7 +110,9 @@ class _Launch:
         plain = [*argv, "-MD", "-MF", listing] if listing else argv
         code = None
         if self.source and self.config["precompile"] and not self.source.endswith(".c"):
-            headers = pch.Headers(call, self.config["precompile"], os.path.join(self.folder, "pch"))
+            headers = pch.Headers(
+                call, self.config["precompile"], os.path.join(self.folder, "pch"), self.names
+            )
             code = headers.compile(argv + thrift, self.source, listing)
             if code is not None and code <= 0:
                 return code, "precompiled" if headers.used else "plain"
@@ -113,7 +120,7 @@ class _Launch:
             code = call(plain + thrift, os.devnull)
         if code is None or code > 0:
             # Whatever went wrong with a short cut, the plain compile has the last word.
-            code = call(plain)
+            code = call.driver(plain, os.path.join(self.folder, "pch"))
         if code == 0 and listing and self.is_hip:
             cache.never_again(listing)  # The driver lists the headers of one pass only.
         return code, "plain"
@@ -127,7 +134,7 @@ def _exit_code(code: int, what: str) -> int:
 
 def _source_of(argv: list[str]) -> str:
     """The one file that this command compiles to an object, if that is what it does."""
-    if "-c" not in argv or {"-E", "-M", "-MM", "-S", "-###"}.intersection(argv):
+    if "-c" not in argv or "-S" in argv or _NO_CODE.intersection(argv):
         return ""
     sources = [
         argument

@@ -28,11 +28,18 @@ _PER_FILE_PREFIXES = ("-cuid=", "-fdebug-compilation-dir=", "-fcoverage-compilat
 _PER_FILE_FLAGS = ("-emit-obj", "-sys-header-deps", "-MP", "-module-file-deps")
 
 
-class Headers:
-    """``choices`` are sets of headers, the best first. ``store`` keeps what is made of them."""
+class _Killed(Exception):
+    pass
 
-    def __init__(self, call: Runner, choices: list[list[str]], store: str) -> None:
-        self.call, self.choices, self.store = call, choices, store
+
+class Headers:
+    """``choices`` are sets of headers, the best first. ``store`` keeps what is made of them.
+
+    ``names`` is a digest of the tree's header names: clang does not notice that a new one hides another.
+    """
+
+    def __init__(self, call: Runner, choices: list[list[str]], store: str, names: str) -> None:
+        self.call, self.choices, self.store, self.names = call, choices, store, names
         self.scratch = os.path.join(store, "tmp", os.urandom(8).hex())
         self.used: list[str] = []
 
@@ -60,6 +67,8 @@ class Headers:
                 names = dict.fromkeys(name for each in lists for name in prerequisites(each))
                 write(listing, f"x: {' '.join(name for name in names if not name.startswith(self.store))}\n")
             return code
+        except _Killed:
+            return -9
         finally:
             for name in os.listdir(self.scratch):
                 remove(os.path.join(self.scratch, name))
@@ -91,11 +100,13 @@ class Headers:
 
         # Each module of a setuptools package is compiled in a folder of its own.
         folders = [path for flag, path in zip(job, job[1:]) if flag in _FOLDER_FLAGS]  # noqa: B905, RUF007
-        place = "" if all(map(os.path.isabs, folders)) else os.getcwd()
+        place = os.getcwd() if any(os.path.isdir(f) and not os.path.isabs(f) for f in folders) else ""
         for names in self.choices:
             if all(map(is_included, names)):
                 text = preamble + "".join(f"#include <{name}>\n" for name in names)
-                key = hashlib.sha256(os.fsencode("\0".join([*shared, job[-2], place, text]))).hexdigest()
+                key = hashlib.sha256(
+                    os.fsencode("\0".join([*shared, job[-2], place, self.names, text]))
+                ).hexdigest()
                 stem = os.path.join(self.store, key[:24])
                 if not os.path.exists(stem + ".pch") and not self._make(stem, text, shared, job[-2]):
                     return ""
@@ -114,13 +125,14 @@ class Headers:
     def _make(self, stem: str, text: str, shared: list[str], language: str) -> bool:
         """The first compile that wants a header makes it: that costs little more than parsing it would.
 
-        False if it gave up waiting for another, which may be paused until this one has freed its memory.
+        False if it gave up waiting for another that is making it.
         """
         header, deadline = stem + ".pch", time.monotonic() + _PATIENCE_SECONDS
         with open(stem + ".lock", "ab") as lock:
             while not _try_lock(lock.fileno()):
                 if time.monotonic() > deadline:
                     return False
+                self.call.rest()
                 time.sleep(0.1)
             if not os.path.exists(header) and not os.path.exists(stem + ".failed"):
                 if not os.path.exists(stem + ".h"):
@@ -129,7 +141,9 @@ class Headers:
                     os.utime(stem + ".new", (_LONG_AGO, _LONG_AGO))
                     os.replace(stem + ".new", stem + ".h")
                 make = ["-emit-pch", "-fpch-instantiate-templates", "-o", header, "-x", language, stem + ".h"]
-                if self.call(shared + make, stem + ".log") > 0:
+                if (code := self.call(shared + make, stem + ".log")) == -9:
+                    raise _Killed
+                if code > 0:
                     os.replace(stem + ".log", stem + ".failed")
         return True
 

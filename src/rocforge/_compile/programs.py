@@ -5,24 +5,46 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Callable
+import sys
+import time
+
+from .admission import Ticket
+
+# What GCC's and clang's drivers say when a program that they started got SIGKILL.
+_KILLED = (
+    r"Killed signal terminated|internal compiler error: Killed|execute command: Killed|signal 9 \[Killed"
+)
 
 
 class Runner:
-    """``wait`` takes a process id and returns its wait status."""
+    """With a ticket, programs are kept within its memory."""
 
-    def __init__(self, wait: Callable[[int], int] = lambda pid: os.waitpid(pid, 0)[1]) -> None:
-        self.wait = wait
+    def __init__(self, ticket: Ticket | None = None) -> None:
+        self.ticket = ticket
 
     def __call__(self, argv: list[str], output: str = "", variables: dict[str, str] | None = None) -> int:
-        """Run a program, with what it prints sent to ``output``. Negative means killed by that signal."""
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        actions = [(os.POSIX_SPAWN_OPEN, 2, output, flags, 0o644), (os.POSIX_SPAWN_DUP2, 2, 1)]
+        """Run a program, with its messages sent to ``output``. Negative means killed by that signal."""
+        actions = [(os.POSIX_SPAWN_OPEN, 2, output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)]
         environment = {**os.environ, **(variables or {})}
-        status = self.wait(
-            os.posix_spawnp(argv[0], argv, environment, file_actions=actions if output else [])
-        )
+        pid = os.posix_spawnp(argv[0], argv, environment, file_actions=actions if output else [])
+        status = self.ticket.wait(pid) if self.ticket else os.waitpid(pid, 0)[1]
         return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+    def driver(self, argv: list[str], folder: str) -> int:
+        """Like a call, but a driver whose compiler or linker was killed counts as killed itself."""
+        if not (self.ticket and self.ticket.memory):
+            return self(argv)
+        code = self(argv, messages := os.path.join(folder, f"{os.getpid()}-{time.time_ns()}"))
+        text = read(messages)
+        remove(messages)
+        if code > 0 and re.search(_KILLED, text):
+            return -9
+        sys.stderr.buffer.write(text.encode(errors="surrogateescape"))
+        return code
+
+    def rest(self) -> None:
+        if self.ticket:
+            self.ticket.rest()
 
 
 def read(path: str) -> str:

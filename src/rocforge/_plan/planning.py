@@ -88,7 +88,9 @@ def draft(request: Request, site: Site | None = None) -> Draft:
     limit = max(1, min(request.jobs or machine.cores or 1, memory // (GIB if request.accel else per_job)))
     spec, new_root = root_spec(), isinstance(site.env, DebianEnv) and not site.env.ready
     disk_gb = new_root * spec.disk_gb + sum(_disk_left(job) for job in todo)
-    minutes = new_root * spec.minutes + sum(minutes_left(job, request, site, limit) for job in todo)
+    minutes = new_root * spec.minutes + sum(
+        minutes_left(job, request, site, min(limit, machine.cores or 1)) for job in todo
+    )
     estimate = Estimate(
         minutes=round(minutes, 1), disk=int(disk_gb * GIB), memory=max(per_job, min(memory, limit * per_job))
     )
