@@ -40,7 +40,8 @@ def make_wheel(shop: Workshop) -> Path:
 
 
 def _frontend(shop: Workshop, out: Path) -> list[str]:
-    argv = [str(shop.venv.folder / "bin/pyproject-build"), "--wheel", "--no-isolation"]
+    # Isolated, or the tree's own `build` folder would be taken for the module.
+    argv = [str(shop.venv.python), "-I", "-u", "-m", "build", "--wheel", "--no-isolation"]
     argv += ["--skip-dependency-check", f"--outdir={out}"]
     if shop.job.backend == "scikit-build-core":
         settings = {s.name: s.value for s in shop.job.settings if s.name in _CMAKE_TARGET_NAMES}

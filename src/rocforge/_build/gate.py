@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from rocforge._audit import Audit, audit, destination
+from rocforge._build.kept import supply
 from rocforge._build.repacking import repack
 from rocforge._build.workshop import Workshop
 from rocforge._errors import RocforgeError
@@ -102,16 +103,15 @@ def _require_code(found: Audit, wheel: Path, targets: list[str]) -> None:
 def _require_import(shop: Workshop, wheel: Path, found: Audit) -> list[str]:
     venv = Venv(shop.env, shop.scratch / "clean", shop.log)
     remove_tree(venv.folder)
-    venv.create(shop.python.executable)
-    venv.link(list(map(shop.stack.installed, shop.others.values())), shop.stack.outside)
     torch = shop.others["torch"].version if "torch" in shop.others else shop.stack.outside_torch
     if not torch and "torch" in required_names(wheel):
         why = "it needs torch, and the stack has none. An index would give it NVIDIA's."
         raise _stopped(wheel, why, "Put `torch` first among the packages to build.")
-    if needs := shop.outside_requirements([wheel]):
-        venv.install(
-            "--no-compile", *needs, *([f"torch=={torch}"] if torch and shop.job.name != "torch" else [])
-        )
+    needs = shop.outside_requirements([wheel])
+    needs += [f"torch=={torch}"] if needs and torch and shop.job.name != "torch" else []
+    others = list(map(shop.stack.installed, shop.others.values()))
+    supply(shop, venv, needs, [*others, *map(Path, filter(None, [shop.stack.outside]))])
+    venv.link(others, shop.stack.outside)
     venv.install("--no-compile", "--no-deps", "--no-index", "--ignore-installed", wheel)
     if not (modules := shop.job.recipe.imports or wheel_modules(wheel)):
         raise _stopped(

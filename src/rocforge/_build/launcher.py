@@ -48,7 +48,7 @@ def write_launcher(shop: Workshop) -> None:
     modules = {path.name: path.read_text() for path in Path(_compile.__file__).parent.glob("*.py")}
     for name, text in modules.items():
         update_file(folder / "compile_launcher" / name, text)
-    for leftovers in (folder / "pch/tmp", shop.scratch):
+    for leftovers in (folder / "pch/tmp", folder / "twins", shop.scratch):
         remove_tree(leftovers)
     peaks = measured_folder(shop.job, request)
     for each in (folder / "slots", folder / "pch", shop.scratch, peaks):
@@ -94,7 +94,8 @@ def write_launcher(shop: Workshop) -> None:
 
 def hook_setuptools(shop: Workshop) -> None:
     """In the process that runs the build backend, and in no other."""
-    load = f"(sys.path.append({str(shop.launcher)!r}), __import__('compile_launcher.modules').modules.install())"
+    modules = f"(sys.path.append({str(shop.launcher)!r}), __import__('compile_launcher.modules'))[1].modules"
+    load = f"{modules}.install({shop.job.digest!r})"
     line = f"import sys; b'_in_process.py' in open('/proc/self/cmdline', 'rb').read() and {load}\n"
     wanted = shop.request.accel and shop.job.backend == "pep517"
     update_file(shop.venv.site / "zzz-rocforge-modules.pth", line if wanted else "")

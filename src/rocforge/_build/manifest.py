@@ -62,7 +62,8 @@ def write_manifest(shop: Workshop, wheel: Path, journal: Journal, proof: Proof) 
     if shop.env.kind == "host":
         # The rest of a person's own machine is nobody's business.
         packages = {name: number for name, number in packages.items() if _TOOLCHAIN.search(name)}
-    installed = (path.stem.rpartition("-") for path in sorted(shop.venv.site.glob("*.dist-info")))
+    sites = [venv.site for venv in (*reversed(shop.kept), shop.venv)]
+    installed = (path.stem.rpartition("-") for site in sites for path in sorted(site.glob("*.dist-info")))
     manifest = Manifest(
         wheel=wheel.name,
         sha256=sha256_file(wheel),

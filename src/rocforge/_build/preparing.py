@@ -1,6 +1,7 @@
 """The steps before configure: the build's virtual environment, and the tree."""
 
 from rocforge import _home
+from rocforge._build.kept import supply
 from rocforge._build.workshop import Workshop
 from rocforge._files import fingerprint, remove_tree, update_file
 from rocforge._recipes import apply_edit
@@ -8,9 +9,9 @@ from rocforge._sources import apply_patch, copy_tree, sync_tree
 
 _HEADERS = ("", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl")
 
-def install_tools(shop: Workshop, requirements: list[str]) -> None:
-    shop.venv.create(shop.python.executable)
-    shop.venv.install("--no-compile", *requirements)
+
+def install_tools(shop: Workshop) -> None:
+    shop.kept = supply(shop, shop.venv, [*shop.job.requirements, *shop.outside_requirements()])
 
 
 def link_needed(shop: Workshop) -> None:

@@ -77,8 +77,7 @@ class _Run:
         for setting in job.settings:
             shop.log(f"rocforge: {setting.name}={setting.value}")
         write_launcher(shop)
-        needs = [*job.requirements, *shop.outside_requirements()]
-        self.once("tools", lambda: preparing.install_tools(shop, needs), needs, shop.venv.folder)
+        self.step("tools", lambda: preparing.install_tools(shop))
         preparing.link_needed(shop)
         hook_setuptools(shop)
         self.once("prepare", lambda: preparing.prepare_tree(shop), job.source_digest, shop.tree)

@@ -46,6 +46,7 @@ class Workshop:
         self.launcher = job.folder / "launcher"
         self.scratch = job.folder / "tmp"
         self.venv = Venv(self.env, job.folder / "venv", self.log)
+        self.kept: list[Venv] = []
 
     def log(self, line: str) -> None:
         self._log.write(f"{line}\n")
@@ -76,7 +77,8 @@ class Workshop:
             cache = _home.folder("cache", "compiler")
             defaults |= {"CCACHE_DIR": str(cache), "CCACHE_CONFIGPATH": str(cache / "ccache.conf")}
             defaults |= {"CCACHE_RECACHE": "1"} if self.request.fresh and self.job.named else {}
-        path = [self.venv.folder / "bin", self.view / "bin", settings.get("PATH", self.env.search_path())]
+        ours = [*(venv.folder / "bin" for venv in (self.venv, *self.kept)), self.view / "bin"]
+        path = [*ours, settings.get("PATH", self.env.search_path())]
         fixed = {
             "PATH": ":".join(map(str, path)),
             "CC": str(self.launcher / "cc"),

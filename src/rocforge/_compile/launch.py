@@ -13,7 +13,7 @@ import time
 
 from . import cache, pch
 from .admission import Ticket
-from .programs import Runner, read, remove, write
+from .programs import SHARED, STRIPPED, Runner, read, remove, write
 
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
 _NO_CODE = {"-E", "-M", "-MM", "-###"}
@@ -41,17 +41,15 @@ def main(folder: str, argv: list[str]) -> int:
         argv = [argument for argument in argv if not argument.startswith(("-std=c++", "-std=gnu++"))]
     if launch.quick:
         argv = _lower_optimisation(argv, launch.is_hip)
-    if source and (identity := launch.config["cache"]):
-        began = time.time()
-        code = cache.compile_through(
-            folder, f"{identity} {launch.quick} {launch.names}", argv, source, launch.is_hip
+    if source and not launch.is_hip and os.environ.get(STRIPPED):
+        argv = [*argv, "-g0"]
+    if source and "-o" in argv[:-1] and os.path.abspath(source) in json.loads(os.environ.get(SHARED, "[]")):
+        from .twins import compile_once  # Seldom needed, and slow to import.
+
+        return compile_once(
+            os.path.join(folder, "twins"), argv, launch.preprocess, lambda: launch.cached(argv)
         )
-        if code is not None:
-            if not os.path.exists(marker := cache.dependency_file(argv) + ".miss"):
-                launch.record(began, "cache", 0, 0)
-            remove(marker)
-            return _exit_code(code, source)
-    return launch.run(argv, "")
+    return launch.cached(argv)
 
 
 def miss(folder: str) -> int:
@@ -76,9 +74,26 @@ class _Launch:
         subject = source or (argv[argv.index("-o") + 1] if "-o" in argv[:-1] else "")
         self.name = os.path.relpath(subject or ".", os.path.join(os.path.dirname(folder), "tree"))
 
+    def cached(self, argv: list[str]) -> int:
+        if not (self.source and self.config["cache"]):
+            return self.run(argv, "")
+        began, identity = time.time(), f"{self.config['cache']} {self.quick} {self.names}"
+        if (code := cache.compile_through(self.folder, identity, argv, self.source, self.is_hip)) is None:
+            return self.run(argv, "")
+        if not os.path.exists(marker := cache.dependency_file(argv) + ".miss"):
+            self.record(began, "cache", 0, 0)
+        remove(marker)
+        return _exit_code(code, self.source)
+
+    def preprocess(self, argv: list[str]) -> int:
+        (ticket := self._ticket()).enter(_USUAL_PEAK // 4)
+        code = Runner(ticket)(argv, os.devnull)
+        ticket.leave()
+        return code
+
     def run(self, argv: list[str], listing: str) -> int:
         """``listing`` is where to write the files that the compile read, if anywhere."""
-        ticket = Ticket(os.path.join(self.folder, "slots"), self.config["jobs"], self.config["memory"])
+        ticket = self._ticket()
         known = os.path.join(self.config["peaks"], hashlib.sha256(os.fsencode(self.name)).hexdigest()[:20])
         expected, alone = int(text) if (text := read(known)).isdigit() else _USUAL_PEAK, False
         while True:
@@ -103,6 +118,9 @@ class _Launch:
         line = {"name": self.name, "kind": kind, "how": how, "peak": peak, "slot": slot, "start": began}
         line["seconds"] = time.time() - began
         write(os.path.join(self.folder, "jobs.jsonl"), json.dumps(line) + "\n", "a")
+
+    def _ticket(self) -> Ticket:
+        return Ticket(os.path.join(self.folder, "slots"), self.config["jobs"], self.config["memory"])
 
     def _attempt(self, call: Runner, argv: list[str], listing: str) -> tuple[int, str]:
         thrift = ["-fno-unroll-loops", *(word for option in _THRIFT for word in ("-mllvm", option))]

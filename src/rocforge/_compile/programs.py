@@ -10,6 +10,10 @@ import time
 
 from .admission import Ticket
 
+# What a setuptools build tells the launcher: the files that other modules have too, and that its link strips.
+SHARED = "ROCFORGE_SHARED_SOURCES"
+STRIPPED = "ROCFORGE_STRIPPED"
+
 # What GCC's and clang's drivers say when a program that they started got SIGKILL.
 _KILLED = (
     r"Killed signal terminated|internal compiler error: Killed|execute command: Killed|signal 9 \[Killed"

@@ -20,10 +20,11 @@ class Venv:
     def site(self) -> Path:
         return next(self.folder.glob("lib/python*/site-packages"))
 
-    def create(self, python: str) -> None:
+    def create(self, python: str, *, pip: bool = True) -> None:
         """Make it, or finish making it. What is installed stays."""
         if not (done := self.folder / "rocforge-ready").exists():
-            made = self.env.run([python, "-m", "venv", self.folder], on_line=self.log)
+            options = [] if pip else ["--without-pip"]
+            made = self.env.run([python, "-m", "venv", *options, self.folder], on_line=self.log)
             made.check("Making a virtual environment", "`rocforge doctor` checks that Python.")
             done.touch()
 

@@ -1,0 +1,46 @@
+"""Compiling a file once when several modules have it, and their macros make no difference to it."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+
+from .programs import remove
+
+
+def compile_once(
+    store: str, argv: list[str], preprocess: Callable[[list[str]], int], compile_it: Callable[[], int]
+) -> int:
+    output = argv[argv.index("-o") + 1]
+    text = os.path.join(store, f"{os.getpid()}.text")
+    os.makedirs(store, exist_ok=True)
+    # This also writes the dependency file, if the command asks for one.
+    target = ["-MQ", output] if "-MF" in argv and not {"-MT", "-MQ"}.intersection(argv) else []
+    code = preprocess([{"-c": "-E", output: text}.get(word, word) for word in argv] + target)
+    try:
+        if code:
+            return compile_it()
+        with open(text, "rb") as file:
+            digest = hashlib.sha256(file.read() + os.fsencode("\0".join(_other_flags(argv))))
+    finally:
+        remove(text)
+    made = os.path.join(store, digest.hexdigest())
+    with open(made + ".lock", "ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if os.path.exists(made):
+            shutil.copyfile(made, output)
+        elif not (code := compile_it()):
+            os.replace(shutil.copyfile(output, made + ".new"), made)
+    return code
+
+
+def _other_flags(argv: list[str]) -> list[str]:
+    """All but the outputs, and what only the preprocessor reads."""
+    return [
+        word
+        for before, word in zip(["", *argv], argv)  # noqa: B905
+        if not word.startswith(("-D", "-U", "-I")) and before not in ("-D", "-U", "-I", "-o", "-MF", "-MT")
+    ]
