@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from rocforge._explain import explain as explain
     from rocforge._install import Installed as Installed
     from rocforge._install import install as install
+    from rocforge._matrix import Matrix as Matrix
+    from rocforge._matrix import matrix as matrix
     from rocforge._plan import Plan as Plan
     from rocforge._plan import plan as plan
     from rocforge._publish import ImageContext as ImageContext
@@ -44,6 +46,7 @@ _MODULES = {
     "_errors": ("InputError", "RocforgeError"),
     "_explain": ("Explanation", "explain"),
     "_install": ("Installed", "install"),
+    "_matrix": ("Matrix", "matrix"),
     "_plan": ("Plan", "plan"),
     "_publish": ("ImageContext", "Index", "image", "index"),
     "_stack": ("Kernel", "kernel", "run"),

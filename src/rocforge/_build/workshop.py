@@ -1,5 +1,6 @@
 """One package's build folder: its places, its variables, its log, and commands run in it."""
 
+import os
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -75,6 +76,8 @@ class Workshop:
         if self.request.accel:
             cache = _home.folder("cache", "compiler")
             defaults |= {"CCACHE_DIR": str(cache), "CCACHE_CONFIGPATH": str(cache / "ccache.conf")}
+            if remote := os.environ.get("CCACHE_REMOTE_STORAGE"):
+                defaults["CCACHE_REMOTE_STORAGE"] = remote
             defaults |= {"CCACHE_RECACHE": "1"} if self.request.fresh and self.job.named else {}
         path = [self.venv.folder / "bin", self.view / "bin", settings.get("PATH", self.env.search_path())]
         fixed = {

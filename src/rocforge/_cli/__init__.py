@@ -27,6 +27,7 @@ COMMANDS = (
     "explain",
     "audit",
     "index",
+    "matrix",
     "image",
 )
 

@@ -17,7 +17,7 @@ def command(given: Given) -> None:
     try:
         with showing_progress() as show:
             result = build(
-                given.packages, out=given.out, yes=given.yes or _ask, on_progress=show, **given.options
+                given.packages, out=given.out, yes=given.yes or ask, on_progress=show, **given.options
             )
     except KeyboardInterrupt:
         output.note("Interrupted. The same command carries on from here.")
@@ -30,7 +30,7 @@ def command(given: Given) -> None:
     output.note(f"They are in the stack {result.stack}. To use them: rocforge run -- python", "green")
 
 
-def _ask(lines: Sequence[str]) -> bool:
+def ask(lines: Sequence[str]) -> bool:
     if not (sys.stdin and sys.stdin.isatty()):
         return False
     for line in lines:

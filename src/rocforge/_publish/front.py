@@ -20,7 +20,7 @@ from rocforge._text import version_tuple
 _PYTHONS = range(9, 15)
 
 
-def front_page(channels: Sequence[tuple[Channel, list[Wheel]]]) -> str:
+def front_page(channels: Sequence[tuple[Channel, list[Wheel]]], cells: str) -> str:
     """The first channel is the one without a name, whose listing this page also is."""
     offers = [offer for channel, wheels in channels if wheels for offer in _offers(channel, wheels)]
     # For each GPU: its own code before another's, and the newest torch and ROCm first.
@@ -29,6 +29,7 @@ def front_page(channels: Sequence[tuple[Channel, list[Wheel]]]) -> str:
     script = (DATA / "index/front.js").read_text()
     return Template((DATA / "index/front.html").read_text()).substitute(
         data=data,
+        cells=cells,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         channels="".join(f"<li>{escape(channel.name)}/</li>" for channel, _ in channels[1:]),

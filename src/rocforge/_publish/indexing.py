@@ -14,6 +14,7 @@ from rocforge._audit.contents import read_metadata
 from rocforge._errors import InputError
 from rocforge._files import link_or_copy, read_json, remove_tree, sha256_file, write_json
 from rocforge._publish import simple
+from rocforge._publish.cells import cells_table
 from rocforge._publish.channels import Channel, sort_into_channels
 from rocforge._publish.front import front_page
 from rocforge._publish.wheels import Wheel, read_wheel
@@ -44,7 +45,8 @@ def index(folder: str | Path) -> Index:
     if not paths and not (live / _RECORD).exists():
         raise InputError(f"There is no wheel in {top}.", "Name the folder that `rocforge build` wrote to.")
     with filelock.FileLock(top / ".simple.lock"):
-        _require_ours(live)
+        require_ours(live)
+        cells = cells_table(top)
         found = {(path.name, sha256_file(path)): path for path in paths}
         wheels = [read_wheel(path, digest) for (_, digest), path in found.items()]
         good = [wheel for wheel in wheels if not wheel.faults]
@@ -55,7 +57,7 @@ def index(folder: str | Path) -> Index:
             metadata = {each.sha256: _store(found[each.file, each.sha256], staging, each) for each in good}
             for channel, members in channels:
                 simple.write_channel(staging, channel.name, members, metadata)
-            (staging / "index.html").write_text(front_page(channels), encoding="utf-8")
+            (staging / "index.html").write_text(front_page(channels, cells), encoding="utf-8")
             write_json(staging / _RECORD, _Record(wheels=good))
             _exchange(staging, live)
         finally:
@@ -77,7 +79,7 @@ def _wheels_below(top: Path) -> list[Path]:
     return sorted(paths)
 
 
-def _require_ours(live: Path) -> None:
+def require_ours(live: Path) -> None:
     if (live / _RECORD).is_file() and not live.is_symlink():
         read_json(live / _RECORD, _Record, f"Remove {live}; the wheels beside it are all that is needed.")
     elif os.path.lexists(live) and (live.is_symlink() or not live.is_dir() or any(live.iterdir())):

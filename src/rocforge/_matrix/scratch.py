@@ -1,0 +1,56 @@
+"""The one stack that a home's cells are built in. It is given what they need, wherever that was built."""
+
+import logging
+from pathlib import Path
+
+from msgspec import Struct
+
+from rocforge import _home
+from rocforge._build.provision import set_up
+from rocforge._errors import RocforgeError
+from rocforge._files import remove_tree, update_file
+from rocforge._plan import Options, draft, parse_request
+from rocforge._stack import Assembly, Member, load_stack
+
+logger = logging.getLogger(__name__)
+
+NAME = "matrix-scratch"
+
+
+class Seed(Struct, frozen=True):
+    name: str
+    wheel: str
+    member: Member
+
+
+def prepare(lane: str, seeds: list[Seed], options: Options, *, yes: bool) -> None:
+    marker = _home.folder("stack", NAME) / "lane"
+    if not (marker.is_file() and marker.read_text() == lane):
+        remove()
+        update_file(marker, lane)
+    members = stack.members if (stack := load_stack(NAME)) else {}
+    if not (missing := [seed for seed in seeds if members.get(seed.name) != seed.member]):
+        return
+    # Planned for torch, which takes no notice of one in the active environment. Nothing of it is fetched.
+    current = draft(parse_request("torch", options))
+    while current.host_packages or current.site.downloads or not current.site.env.ready:
+        if not yes:
+            listed = "".join(f"\n- {line}" for line in current.plan.setup)
+            raise RocforgeError(f"This build needs your consent:{listed}", "Run it again with --yes.")
+        set_up(current)
+        current = draft(current.request)
+    if not (current.site.sdk and current.site.tools):
+        raise RocforgeError(
+            f"The {current.site.env.name} env has no ROCm.", 'Write env = "debian" in the file.'
+        )
+    assembly = Assembly(current.stack, current.site.env, logger.debug)
+    for seed in missing:
+        assembly.add(seed.name, Path(seed.wheel), seed.member)
+    assembly.commit(current.site.sdk, current.site.tools.hipcc_flags)
+
+
+def remove() -> None:
+    """Otherwise it would be the stack last built, which `run` takes."""
+    with _home.locked("stack", NAME):
+        (_home.folder("stack", NAME) / "stack.json").unlink(missing_ok=True)
+        remove_tree(_home.folder("stack", NAME))

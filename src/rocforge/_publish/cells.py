@@ -1,0 +1,56 @@
+"""The table of the matrix that last built into a folder, for its index's page."""
+
+from html import escape
+from pathlib import Path
+
+import msgspec
+
+from rocforge._files import read_json
+from rocforge._home import home
+from rocforge._text import printable
+
+RECORD = "rocforge_matrix.json"
+HEADINGS = ("Package", "GPU", "Python", "torch", "Status", "")
+
+
+class Row(msgspec.Struct, frozen=True):
+    package: str
+    gpus: list[str]
+    python: str
+    torch: str
+    status: str
+    reason: str
+
+
+class _Record(msgspec.Struct):
+    cells: list[Row]
+
+
+def headline(reason: str) -> str:
+    """The rest of a failure quotes the log, and is for the builder's eyes."""
+    first, second, *_ = [*reason.strip().splitlines(), "", ""]
+    line = f"{first} {second.removeprefix('- ')}" if first.endswith(":") else first
+    return line.replace(str(home()), "ROCFORGE_HOME")[:300]
+
+
+def cells_table(folder: Path) -> str:
+    if not (path := folder / RECORD).is_file():
+        return ""
+    rows = [
+        (
+            row.package,
+            " ".join(row.gpus),
+            row.python,
+            row.torch,
+            row.status.replace("kept", "built"),
+            row.reason,
+        )
+        for row in read_json(path, _Record, "Delete that file, or run `rocforge matrix` again.").cells
+    ]
+    head = "".join(f"<th>{text}</th>" for text in HEADINGS)
+    body = "".join(
+        f"<tr>{''.join(f'<td>{escape(printable(text))}</td>' for text in row)}</tr>\n" for row in rows
+    )
+    table = f'<table id="cells">\n<thead><tr>{head}</tr></thead>\n<tbody>\n{body}</tbody>\n</table>'
+    note = "<p>Built means compiled, audited and imported. It does not mean run on that GPU.</p>"
+    return f"<h2>What was built</h2>\n{note}\n{table}" if rows else ""

@@ -1,0 +1,92 @@
+"""Takes the place of the compilers, here and in Dask's workers. The folder in STAND_IN steers and records it.
+
+A build whose title is in the name of a file `fail TITLE` fails. With `hold TITLE`, its first attempt waits.
+"""
+
+import json
+import os
+import time
+import zipfile
+from pathlib import Path
+
+from audit.binaries import library, packaged
+
+from rocforge import BuildResult, Progress, RocforgeError, _home
+from rocforge._files import sha256_file, write_json
+from rocforge._gpus import choose_route
+from rocforge._matrix import scratch, working
+from rocforge._plan import parse_request
+from rocforge._plan.wanted import resolve
+from rocforge._sources import extract_archive
+from rocforge._stack import Member, Stack
+
+given = {}
+
+
+def prepare(lane, seeds, options, *, yes):
+    given.clear()
+    for seed in seeds:
+        assert sha256_file(Path(seed.wheel)) == seed.member.sha256
+        given[seed.name] = seed.member.file
+
+
+def build(package, *, out, yes, on_progress, **options):
+    control = Path(os.environ["STAND_IN"])
+    if package.endswith(".tar"):
+        extract_archive(Path(package), package := _home.folder("source", "unpacked"))
+    (wanted,) = resolve(parse_request(package, options))
+    name, python = wanted.recipe.name, options["python"] or "3.13"
+    route = choose_route(options["gpus"], {"gfx900", "gfx1010", "gfx1030"})
+    title = f"{name} {'+'.join(route.build_targets)} {python}"
+    with (control / "started").open("a") as file:
+        print(json.dumps({"title": title, "given": given, "home": str(_home.home())}), file=file)
+    on_progress(Progress(package=name, step="compile"))
+    if (hold := control / f"hold {title}").exists():
+        hold.rename(control / "held")
+        while (control / "held").exists():
+            on_progress(Progress(package=name, step="compile"))
+            time.sleep(0.1)
+    if (control / f"fail {title}").exists():
+        (folder := _home.folder("build", f"{name}-0")).mkdir(parents=True, exist_ok=True)
+        (folder / "build.log").write_text(f"the log of {title}\n")
+        raise RocforgeError(f"{name} failed in <b>\x1b[2Jcompile.\n\nerror: in {folder}", "Mend it.")
+    torch = wanted.version or "2.6.0" if name == "torch" else given.get("torch", "-").split("-")[1][:5]
+    size = int(os.environ.get("STAND_IN_BYTES", 8)) if name == "torch" else 8
+    wheel = make_wheel(out, name, route.build_targets, python, torch, size)
+    make_stack(options["name"], name, wheel, route)
+    return BuildResult(wheels=[wheel], stack=options["name"])
+
+
+def make_wheel(out, name, targets, python, torch, size=8):
+    """No two have the same bytes, as with real builds."""
+    module, pure = name.replace("-", "_"), name == "torch-geometric"
+    label = ".".join(["rocm6.4", *targets, *([f"torch{torch[:3]}"] if torch and name != "torch" else [])])
+    version, cp = f"{torch if name == 'torch' else '1.0'}+{label}", f"cp{python.replace('.', '')}"
+    tag = "py3-none-any" if pure else f"{cp}-{cp}-linux_x86_64"
+    files = {f"{module}/__init__.py": b"", f"{module}/noise": os.urandom(size)}
+    needed = ["libamdhip64.so.6", *(["libtorch_cpu.so"] if torch else [])]
+    files |= {} if pure else {f"{module}/x.so": library(*targets, needed=needed)}
+    old, new = "demo-1.0.dist-info", f"{module}-{version}.dist-info"
+    files[f"{old}/METADATA"] = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".encode()
+    out.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(wheel := out / f"{module}-{version}-{tag}.whl", "w") as archive:
+        for member, data in packaged(files, tag).items():
+            data = data.replace(old.encode(), new.encode()) if member.endswith("RECORD") else data
+            archive.writestr(member.replace(old, new), data)
+    facts = {"sha256": sha256_file(wheel), "build_targets": targets, "torch": torch}
+    write_json(wheel.with_suffix(".manifest.json"), facts | {"toolchain": {"python": f"{python}.1"}})
+    wheel.with_suffix(".log").write_text("the log\n")
+    return wheel
+
+
+def make_stack(stack_name, name, wheel, route):
+    member = Member(file=wheel.name, version=wheel.name.split("-")[1], sha256=sha256_file(wheel))
+    stack = Stack(
+        name=stack_name, env="debian", python="", rocm="/usr 6.4", route=route, members={name: member}
+    )
+    write_json(stack.folder / "stack.json", stack)
+    return stack
+
+
+def dask_setup(worker):
+    working.build, scratch.prepare = build, prepare

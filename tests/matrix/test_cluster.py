@@ -1,0 +1,163 @@
+"""A real Dask scheduler on loopback, with worker processes that have homes of their own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import rocforge
+from rocforge._files import sha256_file
+from rocforge._matrix import transfer
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (answer := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return answer
+
+
+class Processes:
+    def __init__(self, folder):
+        self.folder, self.all = folder, {}
+
+    def start(self, name, *arguments):
+        own = {"ROCFORGE_HOME": str(self.folder / name), "PYTHONPATH": str(Path(__file__).parents[1])}
+        with (self.folder / f"{name}.log").open("w") as log:
+            argv = [sys.executable, "-m", "dask", *map(str, arguments), *LOOPBACK]
+            self.all[name] = subprocess.Popen(argv, env=os.environ | own, cwd=self.folder, stderr=log)
+
+    def scheduler(self, *more):
+        self.start("scheduler", "scheduler", "--port", 0, "--scheduler-file", "address.json", *more)
+        until(lambda: (path := self.folder / "address.json").exists() and path.read_text().endswith("}"))
+        return json.loads((self.folder / "address.json").read_text())["address"]
+
+    def worker(self, name, address, *more):
+        self.start(
+            name, "worker", address, "--no-nanny", "--nthreads", 2, "--preload", "matrix.stand_in", *more
+        )
+
+    def joined(self, *names):
+        until(lambda: all("Registered to" in (self.folder / f"{name}.log").read_text() for name in names))
+
+
+@pytest.fixture
+def processes(tmp_path, control):
+    yield (started := Processes(tmp_path))
+    for process in started.all.values():
+        process.kill()
+        process.wait()
+
+
+def test_a_dead_workers_cell_is_built_by_another(processes, control, file, example, tmp_path, monkeypatch):
+    monkeypatch.setenv("STAND_IN_BYTES", str(2 * transfer.PIECE + 1))
+    address = processes.scheduler()
+    for name in "ab":
+        processes.worker(name, address)
+    processes.joined("a", "b")
+    path = file(packages=["torch-scatter", example], gpus=["gfx900", "gfx1010"], pythons=["3.12"])
+    (control.folder / "hold torch-scatter gfx900 3.12").touch()
+    (control.folder / "fail saxpy gfx1010 3.12").touch()
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(rocforge.matrix, path, out=tmp_path / "out", scheduler=address, yes=True)
+        until(lambda: (control.folder / "held").exists() or running.done())
+        lines = map(json.loads, (control.folder / "started").read_text().splitlines())
+        (victim,) = [
+            Path(each["home"]).name for each in lines if each["title"] == "torch-scatter gfx900 3.12"
+        ]
+        processes.all[victim].kill()
+        cells = running.result().cells
+
+    assert [cell.status for cell in cells] == ["built", "failed", *["built"] * 4]
+    assert cells[1].log.read_text() == "the log of saxpy gfx1010 3.12\n"
+    first, second = (each for each in control.started() if each["title"] == "torch-scatter gfx900 3.12")
+    assert first["home"] != second["home"] and second["given"] == {"torch": cells[2].wheel.name}
+    manifest = json.loads(cells[2].wheel.with_suffix(".manifest.json").read_text())
+    assert (
+        cells[2].wheel.stat().st_size > 2 * transfer.PIECE
+        and sha256_file(cells[2].wheel) == manifest["sha256"]
+    )
+    assert not list(Path(second["home"]).rglob("*.whl")) and not list(Path(second["home"]).glob("stacks/*"))
+
+
+def test_over_tls_a_lost_scheduler_ends_the_matrix_with_what_is_done(
+    processes, control, file, example, tmp_path, cli
+):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    make = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout k -out c"
+    )
+    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
+    tls = ["--protocol", "tls", "--tls-ca-file", "c", "--tls-cert", "c", "--tls-key", "k"]
+    address = processes.scheduler(*tls)
+    processes.worker("a", address, *tls)
+    arguments = [
+        "matrix",
+        file(packages=[example], gpus=["gfx900", "gfx1010"]),
+        "--scheduler",
+        address,
+        "--yes",
+    ]
+    refused = cli(*arguments)
+    assert refused.returncode == 2 and "certificates" in refused.stderr and "Traceback" not in refused.stderr
+
+    files = {"CA_FILE": "c", "CLIENT__CERT": "c", "CLIENT__KEY": "k"}
+    variables = {f"DASK_DISTRIBUTED__COMM__TLS__{name}": value for name, value in files.items()}
+    (control.folder / "hold saxpy gfx1010 3.13").touch()
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(cli, *arguments, "--json", env=variables, timeout=100)
+        until(lambda: (control.folder / "held").exists() or running.done())
+        processes.all["scheduler"].kill()
+        done = running.result()
+    shown = json.loads(done.stdout)
+    assert done.returncode == 1 and [cell["status"] for cell in shown["cells"]] == ["built", "failed"]
+    assert "is gone" in shown["cells"][1]["reason"] and shown["index"] and "Traceback" not in done.stderr
+
+
+def test_a_bad_address_and_a_missing_dask_are_explained(file, monkeypatch):
+    path = file(packages=["torch"], gpus=["gfx900"])
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    for address, words in {
+        "": "no scheduler's",
+        "tcp://x:0": "no scheduler's",
+        "localhost:1": "needs Dask",
+    }.items():
+        with pytest.raises(rocforge.InputError, match=words):
+            rocforge.matrix(path, scheduler=address, dry_run=True)
+
+
+def test_files_travel_in_pieces_and_a_damaged_one_is_refused(tmp_path):
+    class Line:
+        noisy, largest = False, 0
+
+        def call(self, function, *arguments):
+            answer = function(*map(self.carry, arguments))
+            return self.carry(answer)
+
+        def carry(self, value):
+            if not isinstance(value, bytes):
+                return value
+            self.largest = max(self.largest, len(value))
+            return value[::-1] if self.noisy else value
+
+    (path := tmp_path / "a.whl").write_bytes(os.urandom(transfer.PIECE + 100))
+    line, digest = Line(), sha256_file(path)
+    there = transfer.parcel(Path(transfer.send(line, "one", path, digest)))
+    assert transfer.receive(line, there, tmp_path / "back").read_bytes() == path.read_bytes()
+    assert line.largest == transfer.PIECE
+    line.noisy = True
+    with pytest.raises(transfer.Lost, match="checksum"):
+        transfer.send(line, "two", path, digest)
+    with pytest.raises(transfer.Lost, match="checksum"):
+        transfer.receive(line, there, tmp_path / "damaged")
+    assert not list((tmp_path / "damaged").iterdir())

@@ -1,0 +1,115 @@
+"""A matrix on this machine, with a stand-in for the compilers."""
+
+import shutil
+import sys
+from types import SimpleNamespace
+
+import filelock
+import pytest
+
+import rocforge
+from rocforge._matrix.order import choose
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "my wheels"
+
+
+def test_a_failure_stops_only_what_needs_it_and_a_rerun_does_only_what_is_missing(
+    file, out, control, home, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    path = file(packages=["torch-scatter"], gpus=["gfx900", "gfx1010"], pythons=["3.8", "3.12"])
+    (fault := control.folder / "fail torch gfx900 3.12").touch()
+    result = rocforge.matrix(path, out=out, yes=True)
+    assert [cell.status for cell in result.cells] == [*["dropped"] * 4, "failed", "skipped", "built", "built"]
+    failed, skipped, torch, _ = result.cells[4:]
+    assert "Mend it." in failed.reason and failed.log.read_text() == "the log of torch gfx900 3.12\n"
+    assert skipped.reason == "It needs torch, which failed."
+    assert control.started()[-1]["given"] == {"torch": torch.wheel.name}
+    assert not [item for item in rocforge.status() if item.kind == "stack"]
+
+    rocforge.index(out)
+    page = (result.index / "index.html").read_text()
+    assert "<td>failed</td><td>torch failed in &lt;b&gt;compile.</td>" in page
+    assert "is for Python 3.9 to 3.13" in page and str(home) not in page
+
+    fault.unlink()
+    again = rocforge.matrix(path, out=out, yes=True)
+    assert [cell.status for cell in again.cells[4:]] == ["built", "built", "kept", "kept"]
+    assert control.titles() == ["torch gfx900 3.12", "torch-scatter gfx900 3.12"] and not failed.log.exists()
+    assert (again.index / "rocm6.4_gfx900_torch2.6/torch-scatter/index.html").exists()
+
+    # The output folder alone is enough, as on a new runner, and a damaged wheel is not believed.
+    shutil.rmtree(home)
+    again.cells[-1].wheel.write_bytes(b"cut short")
+    assert [cell.status for cell in rocforge.matrix(path, out=out, dry_run=True).cells[-2:]] == [
+        "kept",
+        "planned",
+    ]
+    rocforge.matrix(path, out=out, yes=True)
+    assert [(each["title"], each["given"]) for each in control.started()] == [
+        ("torch-scatter gfx1010 3.12", {"torch": torch.wheel.name})
+    ]
+
+
+def test_a_wheel_that_serves_several_cells_is_there_once(file, out, control):
+    path = file(packages=["torch-geometric"], gpus=["gfx1030", "RX 6600 XT"], pythons=["3.12", "3.13"])
+    result = rocforge.matrix(path, out=out, yes=True)
+    assert len(result.cells) == 8 and {cell.status for cell in result.cells} == {"built"}
+    assert result.cells[2].reason == "The same wheel as for gfx1030." and len(control.titles()) == 4
+    assert {cell.wheel for cell in result.cells} == set(out.glob("*.whl")) and len(
+        list(out.glob("*.whl"))
+    ) == 3
+    assert {cell.status for cell in rocforge.matrix(path, out=out).cells} == {"kept"}
+
+
+def test_a_changed_source_or_option_is_built_again(file, out, control, example, tmp_path):
+    source = shutil.copytree(example, tmp_path / "source")
+    archive = shutil.make_archive(tmp_path / "packed", "zip", source)
+
+    def statuses(package, **more):
+        path = file(packages=[package], gpus=["gfx900"], **more)
+        return [(cell.status, cell.python) for cell in rocforge.matrix(path, out=out, yes=True).cells]
+
+    assert statuses("source") == [("built", "3.13")]
+    assert statuses("source") == statuses("source", pythons=["3.13"]) == [("kept", "3.13")]
+    (source / "kernel.h").write_text("// Changed.\n")
+    assert statuses("source") == statuses("source", quick=True) == statuses(archive) == [("built", "3.13")]
+    assert statuses(archive) == [("kept", "3.13")]
+
+
+def test_an_interrupted_matrix_keeps_its_finished_cells(file, out, control, example):
+    path, steps = file(packages=[example], gpus=["gfx900", "gfx1010"]), []
+
+    def interrupt(progress):
+        steps.append(progress)
+        if len(steps) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        rocforge.matrix(path, out=out, yes=True, on_progress=interrupt)
+    with (
+        filelock.FileLock(out / ".matrix.lock"),
+        pytest.raises(rocforge.RocforgeError, match="Another matrix"),
+    ):
+        rocforge.matrix(path, out=out, yes=True)
+    questions = []
+    result = rocforge.matrix(path, out=out, yes=lambda lines: not questions.append(lines))
+    assert [cell.status for cell in result.cells] == ["kept", "built"]
+    assert len(questions) == 1 and "Debian root" in questions[0][-1]
+
+
+def test_workers_take_cells_that_share_their_work():
+    def work(package, gpu, python):
+        return SimpleNamespace(
+            lane=f"{gpu} {python}", folder=f"{package} {python}", is_torch=package == "torch"
+        )
+
+    done, extension = work("torch", "a", "3.12"), work("ext", "a", "3.12")
+    same_python, other_python = work("torch", "b", "3.12"), work("torch", "a", "3.13")
+    assert choose([other_python, same_python, extension], [done], [], set()) is extension
+    assert choose([extension, other_python, same_python], [done], [other_python], set()) is same_python
+    assert choose([same_python, other_python], [], [done], set()) is other_python
+    assert choose([same_python, other_python], [], [done], {done.folder}) is same_python
