@@ -129,6 +129,8 @@ def test_a_stacks_torch_is_not_built_and_fixes_the_python(file, tmp_path):
     stand_in.make_stack("mine", "torch", wheel, choose_route(["gfx1010"], None))
     keys = {"packages": ["torch-scatter"], "gpus": ["gfx1010", "gfx900"], "torch": ["stack:mine"]}
     found = cells(file(**keys))
+    with pytest.raises(rocforge.InputError, match="built already"):
+        cells(file(**keys | {"packages": ["torch"]}))
     assert list(found) == [("torch-scatter", gpu, "3.13", "2.6.0") for gpu in keys["gpus"]]
     assert ["no code for gfx900" in cell.reason for cell in found.values()] == [False, True]
     assert set(dropped(file(**keys, pythons=["3.12", "3.13"])).values()) == {

@@ -91,7 +91,7 @@ class MatrixFile:
             if not (isinstance(entry, str) and entry.strip() and "\0" not in entry):
                 shown = str(entry)[:80]
                 raise self.error(key, shown, f"{shown!r} cannot be an entry of {key}.", fix)
-        return list(dict.fromkeys(entry.strip() for entry in entries))
+        return list(dict.fromkeys(str(entry).strip() for entry in entries))
 
     def _gpu(self, text: str) -> list[str]:
         with self.at("gpus", text):

@@ -56,12 +56,12 @@ def read_contents(file: MatrixFile, *, fetch: bool) -> Contents:
         for package in _fetched(file, entry, found) if fetch else found:
             if package.wanted.is_torch:
                 torches.append(package)
-            elif (other := packages.get(package.name)) and not (other.is_plain or package.is_plain):
+            elif (other := packages.setdefault(package.name, package)).is_plain:
+                packages[package.name] = package
+            elif not package.is_plain and package.spec != other.spec:
                 raise file.error(
                     "packages", entry, f"{package.name} is asked for in two ways.", "Name it once."
                 )
-            elif not other or other.is_plain:
-                packages[package.name] = package
     with file.at("packages"):
         ordered = _with_needed(packages)
     on_torch: set[str] = set()
@@ -74,7 +74,10 @@ def read_contents(file: MatrixFile, *, fetch: bool) -> Contents:
         every = [_package("torch", Wanted(known_recipe("torch", all_recipes())))]
     if on_torch:
         _refuse_twins(file, every)
-    file.limit(len(file.gpus) * (len(file.pythons) or 1) * (len(ordered) + 1) * (len(every) or 1))
+    per_set = len(ordered) - len(on_torch) + sum(len(on_torch) + isinstance(each, Package) for each in every)
+    if not per_set:
+        raise file.error("torch", "", "That torch is built already.", "List its extensions under packages.")
+    file.limit(len(file.gpus) * (len(file.pythons) or 1) * per_set)
     return Contents(ordered, every, on_torch)
 
 
