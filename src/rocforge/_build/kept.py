@@ -35,7 +35,9 @@ def _kept(shop: Workshop, behind: Venv | None, requirements: Sequence[str], seen
             remove_tree(venv.folder)
             _create(shop, venv, behind)
             if requirements:
-                venv.install("--no-compile", *requirements, variables={"PYTHONPATH": ":".join(map(str, seen))})
+                venv.install(
+                    "--no-compile", *requirements, variables={"PYTHONPATH": ":".join(map(str, seen))}
+                )
             done.touch()
     return venv
 

@@ -65,7 +65,9 @@ def write_launcher(shop: Workshop) -> None:
     recipe = shop.job.recipe
     config = {
         "jobs": shop.jobs,
-        "memory": max(shop.memory - _BESIDE_COMPILERS - _BESIDE_EACH * shop.jobs, MIB) if request.accel else 0,
+        "memory": max(shop.memory - _BESIDE_COMPILERS - _BESIDE_EACH * shop.jobs, MIB)
+        if request.accel
+        else 0,
         "peaks": str(peaks),
         "cache": compilers and compilers + fingerprint(modules),
         "quick": request.quick,

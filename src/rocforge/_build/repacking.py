@@ -21,7 +21,7 @@ from rocforge._text import MIB
 
 
 def repack(wheel: Path, found: Audit, local: str, glibc: str | None) -> Path | None:
-    """The new wheel, or None if nothing is to be changed. ``glibc`` is the newest that its tag may ask for."""
+    """The new wheel, or None if nothing changes. ``glibc`` is the newest that its tag may ask for."""
     name, old, *tags = wheel.name.removesuffix(".whl").split("-")
     if tags[-1] == "any":
         return None

@@ -11,9 +11,8 @@ import msgspec
 
 from rocforge._build import backends, compiling, preparing
 from rocforge._build.account import account, read_records, write_trace
-from rocforge._build.launcher import hook_setuptools, write_launcher
-from rocforge._plan.measured import remember
 from rocforge._build.gate import pass_gate
+from rocforge._build.launcher import hook_setuptools, write_launcher
 from rocforge._build.manifest import write_manifest
 from rocforge._build.progress import Progress
 from rocforge._build.watching import watching
@@ -23,6 +22,7 @@ from rocforge._explain import Explanation, describe, explain
 from rocforge._files import fingerprint, remove_tree
 from rocforge._journal import Journal, read_journal, write_journal
 from rocforge._plan import Draft, Job
+from rocforge._plan.measured import remember
 from rocforge._stack import Assembly
 
 logger = logging.getLogger(__name__)
@@ -87,7 +87,9 @@ class _Run:
             if shop.request.accel:
                 self.once("canaries", lambda: compiling.compile_canaries(shop), job.digest, cache)
             self.step("compile", lambda: compiling.compile_all(shop))
-        made = self.step("compile" if job.backend == "pep517" else "package", lambda: backends.make_wheel(shop))
+        made = self.step(
+            "compile" if job.backend == "pep517" else "package", lambda: backends.make_wheel(shop)
+        )
         wheel, proof = self.step("gate", lambda: pass_gate(shop, made))
         self._account(whole=not job.dist.parent.exists())
         remove_tree(job.dist)
@@ -107,7 +109,12 @@ class _Run:
             logger.info("%s: %s", job.name, line)
         if whole and all(each.how != "cache" for each in records):
             minutes = sum(self.journal.seconds.values()) / 60
-            remember(job, shop.request, len(shop.route.build_targets), minutes * min(shop.jobs, os.cpu_count() or 1))
+            remember(
+                job,
+                shop.request,
+                len(shop.route.build_targets),
+                minutes * min(shop.jobs, os.cpu_count() or 1),
+            )
 
     def once(self, name: str, action: Callable[[], None], inputs: object, result: Path) -> None:
         digest = fingerprint(inputs)
