@@ -25,10 +25,11 @@ def search_paths(path: Path) -> list[str]:
     return [each for each in (dynamic.runpath or dynamic.rpath or "").split(":") if each]
 
 
-def gpu_code(path: Path, wanted: Collection[str]) -> set[str] | None:
+def gpu_code(path: Path, wanted: Collection[str], *, sample: bool = False) -> set[str] | None:
     """The processors that its code serves. Reading stops once all of ``wanted`` are seen.
 
     None if the code cannot be judged from here: it is SPIR-V, or the section table is gone.
+    With ``sample``, the first bundle stands for all.
     """
     tally, found = Tally(), set[str]()
     with reading(str(path)), open_file(path) as source:
@@ -38,8 +39,11 @@ def gpu_code(path: Path, wanted: Collection[str]) -> set[str] | None:
             return _kpack_code(path, kpack.search_paths(sections[kpack.SECTION]))
         if ".hip_fatbin" not in sections:
             return set() if file.has_sections else None
-        spirv = False
+        spirv, seen = False, set()
         for entry in bundles.entries(sections[".hip_fatbin"], budget):
+            if sample and entry.id in seen:
+                break
+            seen.add(entry.id)
             tally.add_entry(entry)
             spirv |= "amdgcnspirv" in entry.id
             found = _served(tally.good)

@@ -18,7 +18,7 @@ from rocforge._build.runner import build_package
 from rocforge._errors import InputError, RocforgeError
 from rocforge._files import replacing
 from rocforge._plan import Draft, Job, Options, draft, parse_request
-from rocforge._stack import Assembly, Member, required_names, write_interpreter
+from rocforge._stack import ROCBLAS, Assembly, Member, required_names, write_interpreter
 from rocforge._text import format_duration
 
 logger = logging.getLogger(__name__)
@@ -63,6 +63,8 @@ def build(
     assembly = Assembly(current.stack, site.env, logger.debug)
     if (lender := current.lender) and lender.name != current.stack.name:
         assembly.add("torch", lender.wheel(lender.members["torch"]), lender.members["torch"])
+    if (earlier := site.rocblas_from) and ROCBLAS not in current.stack.members:
+        assembly.add(ROCBLAS, earlier.wheel(earlier.members[ROCBLAS]), earlier.members[ROCBLAS])
     wheels = []
     for job in current.jobs:
         with _home.locked("build", job.folder.name):

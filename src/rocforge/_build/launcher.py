@@ -30,7 +30,7 @@ _WRAPPER = """\
 import sys
 sys.path.insert(0, {folder!r})
 from compile_launcher.launch import main
-first = {linking!r} if "-o" in sys.argv else []
+first = {linking!r} if "-o" in sys.argv and "-c" not in sys.argv else []
 last = {compiling!r} if "-c" in sys.argv else []
 sys.exit(main({folder!r}, {command!r} + first + sys.argv[1:] + last))
 """
@@ -90,7 +90,7 @@ def write_launcher(shop: Workshop) -> None:
     update_file(folder / "launch", wrapper([]), executable=True)
     miss = _MISS.format(python=shop.python.executable, folder=str(folder))
     update_file(folder / "miss", miss, executable=True)
-    hipcc = wrapper([str(shop.sdk.hipcc), *shop.tools.hipcc_flags])
+    hipcc = wrapper([str(shop.sdk.hipcc), *shop.tools.hipcc_flags], run_path)
     make_view(shop.env.files, shop.sdk, shop.view, shop.tools.hipcc_flags, hipcc)
 
 

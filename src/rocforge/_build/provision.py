@@ -58,9 +58,7 @@ def fetch_source(copy: SourceCopy, env: Env, *, anew: bool) -> None:
                 print(line, file=file)
 
             if copy.source.kind == "debian" and isinstance(env, DebianEnv):
-                facts = fetch_debian_source(
-                    env, copy.source.location, copy.pristine, log, bool(copy.source.ref)
-                )
+                facts = fetch_debian_source(env, copy.source.location, copy.pristine, log, copy.source.ref)
             else:
                 facts = fetch(copy.source, copy.pristine, log)
         write_json(copy.record_path, Fetched(state=state, facts=facts))

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from rocforge._checks.libraries import build_command
 from rocforge._checks.record import Check
 from rocforge._env import Env
 from rocforge._gpus import Route, gpu_for
@@ -96,7 +97,10 @@ def rocblas_check(route: Route, kernels: Collection[str] | None) -> Check:
         summary = (
             f"rocBLAS has no kernels for {', '.join(route.unserved)}, so matrix products would abort. {has}"
         )
-        fix = "Give `build` a ROCm that serves it with --rocm or --mirror, or name an --env to go ahead."
+        fix = (
+            f"Build one first, with `{build_command(route.targets)}`. "
+            "Or give `build` a ROCm that serves it with --rocm or --mirror, or name an --env to go ahead."
+        )
         return Check("rocblas-kernels", "fail", summary, fix, has)
     return Check(
         "rocblas-kernels", "ok", f"rocBLAS has kernels for {', '.join(route.build_targets)}.", "", has

@@ -223,7 +223,8 @@ def _toolchains(
     managed = [toolchains.examine_debian(env, targets, trials) for env in roots]
     places = [place for place, _ in managed if place]
     if sdks:
-        host = toolchains.examine(files, HostEnv() if trials else None, sdks[0], machine.distro, targets)
+        env = HostEnv() if trials else None
+        host = toolchains.examine(files, env, sdks[0], machine.distro, targets, "host" if live else "")
         python = (
             probe_python(HostEnv(), sites.executable) if sites and live else installs.system_python(files)
         )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rocforge import _home
 from rocforge._checks import installs, toolchain
 from rocforge._checks.kernel import kernel_check
+from rocforge._checks.libraries import gap_checks
 from rocforge._checks.overrides import loaded_target
 from rocforge._checks.record import Check
 from rocforge._checks.visibility import visible_cards
@@ -17,11 +18,12 @@ from rocforge._doctor import needs
 from rocforge._env import DebianEnv, Env
 from rocforge._env.debian import root_spec
 from rocforge._errors import RocforgeError
-from rocforge._gpus import Route, choose_route, runtime_for
+from rocforge._gpus import Route, choose_route, processor, runtime_for
 from rocforge._machine import Card, Distro, Machine
 from rocforge._machine.distro import read_distro
 from rocforge._rootfs import Rootfs, StillTree
 from rocforge._sdk import Sdk, find_sdks, make_view, probe_python, probe_toolchain, view_variables
+from rocforge._stack import stack_with_rocblas
 
 
 @dataclass
@@ -40,12 +42,18 @@ class Place:
         return all(check.status != "fail" for check in self.checks)
 
 
-def examine(files: Rootfs, env: Env | None, sdk: Sdk, distro: Distro, targets: Sequence[str]) -> Place:
-    place = Place(files, env, sdk, choose_route(targets, sdk.rocblas))
+def examine(
+    files: Rootfs, env: Env | None, sdk: Sdk, distro: Distro, targets: Sequence[str], env_name: str
+) -> Place:
+    """``env_name`` is empty for another machine's tree, which the stacks here say nothing about."""
+    built = stack_with_rocblas(env_name, sdk, targets) if env_name else None
+    rocblas = frozenset(map(processor, built.route.build_targets)) if built else sdk.rocblas
+    place = Place(files, env, sdk, choose_route(targets, rocblas))
     place.checks += [toolchain.parts_check(files, sdk, distro, needs.parts(sdk))]
     place.checks += toolchain.release_checks(sdk.version, targets)
     if targets:
-        place.checks.append(toolchain.rocblas_check(place.route, sdk.rocblas))
+        place.checks.append(toolchain.rocblas_check(place.route, rocblas))
+        place.checks += gap_checks(files, sdk, place.route)
     if env is None:
         place.checks += installs.compiler_libraries_check(files, sdk)
     else:
@@ -68,7 +76,7 @@ def examine_debian(env: DebianEnv, targets: Sequence[str], trials: bool) -> tupl
     elif trials and (refusal := _cannot_enter(env)):
         checks = [refusal]
     else:
-        place = examine(env.files, env if trials else None, sdks[0], distro, targets)
+        place = examine(env.files, env if trials else None, sdks[0], distro, targets, env.name)
         if python := probe_python(env, "python3") if trials else installs.system_python(env.files):
             place.checks += toolchain.python_checks(python, distro)
         # A package that is installed on the host does not help the root.

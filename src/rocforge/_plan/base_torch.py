@@ -97,6 +97,6 @@ def lender_checks(lender: Stack, stack: Stack) -> list[Check]:
     if lacking := sorted(set(stack.route.build_targets).difference(lender.route.build_targets)):
         summary = f"The torch of {lender.name} has no code for {', '.join(lacking)}."
         return [
-            Check("torch-targets", "warn", summary, "The extensions will, but need a torch that has too.")
+            Check("torch-targets", "warn", summary, "What is built now will, but needs a torch that has too.")
         ]
     return []

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -69,23 +70,24 @@ class Job:
 def plan_job(wanted: Wanted, request: Request, site: Site, torch: str, by_clang: bool | None) -> Job:
     """``torch`` is the version that an extension is built against. ``by_clang`` is None until it exists."""
     recipe, version = wanted.recipe, wanted.version
-    copy = wanted.copy
+    copy, rocm = wanted.copy, _installed(recipe, site) if recipe.source.part_of_rocm else site.rocm
     if copy is None:
-        copy, version = default_source(
-            wanted, in_debian=site.env.kind == "debian", rocm=site.rocm, torch=torch
-        )
+        copy, version = default_source(wanted, in_debian=site.env.kind == "debian", rocm=rocm, torch=torch)
     if copy.source.kind == "debian" and site.env.kind != "debian":
         raise InputError("Debian's source needs the libraries of the debian env.", "Add --env debian.")
     tree = copy.tree
     if tree:
         _check_tree(tree, wanted, copy)
-    version = version or (_public(tree.version) if tree else "")
+    version = (
+        version or (_public(tree.version) if tree else "") or (rocm if recipe.source.part_of_rocm else "")
+    )
     facts = _facts(request, site, copy, version, bool(torch))
-    recipes = [recipe] if wanted.is_torch else [project_recipe(), recipe]
+    recipes = [recipe] if wanted.is_torch or recipe.source.part_of_rocm else [project_recipe(), recipe]
     needs = [each for one in recipes for each in one.needs if holds(each.when, facts)]
     edits = [each for each in recipe.edits if holds(each.when, facts) is not False]
+    edits = [replace(each, write=each.write.replace("{version}", version or "0")) for each in edits]
     patches, own = (request.patches, request.settings) if wanted.named else ([], {})
-    backend = (
+    backend = recipe.backend or (
         tree.backend(bool(recipe.configure)) if tree else "setuptools-cmake" if recipe.configure else "pep517"
     )
     local = _local_version(request, site, wanted, torch)
@@ -133,6 +135,13 @@ def plan_job(wanted: Wanted, request: Request, site: Site, torch: str, by_clang:
     )
 
 
+def _installed(recipe: Recipe, site: Site) -> str:
+    """The version of this part of ROCm. Debian's parts are not all of one release."""
+    known = site.env.kind == "debian" and site.sdk
+    packaged = site.env.packages().get(f"lib{recipe.name}-dev", "") if known else ""
+    return ".".join(map(str, version_tuple(packaged or (site.sdk.version if site.sdk else site.rocm))[:3]))
+
+
 def _facts(request: Request, site: Site, copy: SourceCopy, version: str, uses_torch: bool) -> Facts:
     def rocm_lacks(part: str) -> bool | None:
         return part in missing_parts(site.env.files, site.sdk, [part]) if site.sdk else None
@@ -153,7 +162,7 @@ def _facts(request: Request, site: Site, copy: SourceCopy, version: str, uses_to
 def _check_tree(tree: Tree, wanted: Wanted, copy: SourceCopy) -> None:
     where, recipe = copy.source.describe(), wanted.recipe
     lacks = [marker for marker in recipe.markers if not tree.has(marker)]
-    if lacks or not tree.is_project:
+    if lacks or not (tree.is_project or recipe.backend):
         what = f"the source of {recipe.name}: it has no {lacks[0]}" if lacks else "a source tree"
         what += "" if lacks else ": it has no pyproject.toml or setup.py"
         near = [*tree.folder.glob("*/pyproject.toml"), *tree.folder.glob("*/setup.py")][:1]

@@ -6,7 +6,7 @@ from rocforge._errors import InputError
 from rocforge._files import fingerprint
 from rocforge._plan.request import Request
 from rocforge._plan.site import Site
-from rocforge._stack import Stack, load_stack
+from rocforge._stack import Stack, load_stack, rocm_label
 
 _MAX_NAME = 60
 
@@ -17,7 +17,7 @@ def choose_stack(request: Request, site: Site) -> Stack:
         name="new",
         env=site.env.name,
         python=site.python.executable if site.python else "",
-        rocm=f"{site.sdk.prefix} {site.sdk.release}" if site.sdk else "",
+        rocm=rocm_label(site.sdk) if site.sdk else "",
         route=site.route,
         outside=str(site.own.torch.folder.parent) if site.own else "",
         outside_torch=site.own.torch.packaged if site.own else "",

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from rocforge import _home
 from rocforge._checks import resources, toolchain
 from rocforge._checks.hardware import hardware_checks
+from rocforge._checks.libraries import gap_checks
 from rocforge._checks.record import Check
 from rocforge._env import ContainerEnv, DebianEnv
 from rocforge._env.bootstrap import missing_host_tools
@@ -27,7 +28,7 @@ from rocforge._plan.naming import choose_stack
 from rocforge._plan.records import Estimate, Plan
 from rocforge._plan.request import Options, Request, parse_request
 from rocforge._plan.site import Site, choose_site
-from rocforge._plan.wanted import Wanted, known_recipe, resolve
+from rocforge._plan.wanted import Wanted, builds_rocblas, known_recipe, resolve
 from rocforge._recipes import all_recipes, project_recipe
 from rocforge._rootfs import Rootfs
 from rocforge._sources import missing_tools
@@ -65,7 +66,7 @@ def draft(request: Request, site: Site | None = None) -> Draft:
     extending &= not any(each.is_torch for each in wanted)
     if request.torch and any(each.is_torch for each in wanted):
         raise InputError("--torch takes a stack's torch, and torch is also to be built.", "Give only one.")
-    lender = base_torch.lending_stack(request) if extending else None
+    lender = base_torch.lending_stack(request) if extending or builds_rocblas(request) else None
     found = base_torch.own_torch(request) if extending and not lender else None
     own = found if found and found.torch.hip else None
     if site is None or site.own != own:
@@ -112,6 +113,9 @@ def draft(request: Request, site: Site | None = None) -> Draft:
         real = request.command(site.route.targets, quick=False)
         warnings.append(f"--quick makes a slow wheel, for trying a set-up. For real work: {real}")
     reasons = [f"The env is {site.env.name}. {site.why}", *site.route.reasons]
+    if site.rocblas_from:
+        reasons.append(f"That rocBLAS is the one that was built for the stack {site.rocblas_from.name}.")
+    reasons += [check.summary for check in checks if (check.id, check.status) == ("rocm-libraries", "ok")]
     if site.sysroot:
         reasons.append(f"That machine's system is older, so this links against {site.sysroot.what}.")
     if extending and torch:
@@ -210,6 +214,10 @@ def _rocm_checks(request: Request, site: Site, jobs: list[Job]) -> list[Check]:
     serving = toolchain.release_checks(site.rocm, site.route.targets)
     if "rocblas" in parts:
         serving.append(toolchain.rocblas_check(site.route, site.rocblas))
+    if site.sdk and not request.machine and ("rocblas" in parts or builds_rocblas(request)):
+        serving += (
+            [] if site.own and site.own.torch.rocblas() else gap_checks(site.env.files, site.sdk, site.route)
+        )
     # Whoever names the env may know better, and a root that is not made yet may hold more than expected.
     if request.env != "auto" or not site.sdk or site.own:
         serving = [msgspec.structs.replace(c, status="warn") if c.status == "fail" else c for c in serving]

@@ -14,13 +14,15 @@ from rocforge._env import ContainerEnv, DebianEnv, Env, HostEnv
 from rocforge._env.conda import Tool, python_tool
 from rocforge._env.debian import root_spec
 from rocforge._errors import InputError
-from rocforge._gpus import Route, choose_route
+from rocforge._gpus import Route, choose_route, processor
 from rocforge._machine import Distro
 from rocforge._machine.distro import read_distro
 from rocforge._plan import destination
 from rocforge._plan.base_torch import OwnTorch, active_python
 from rocforge._plan.request import Request
+from rocforge._plan.wanted import builds_rocblas
 from rocforge._sdk import Python, Sdk, Toolchain, find_sdks, probe_python, probe_toolchain, read_sdk
+from rocforge._stack import Stack, stack_with_rocblas
 from rocforge._text import version_tuple
 
 _ASKED = "It was asked for."
@@ -38,6 +40,8 @@ class Site:
     """The targets of the rocBLAS that will be loaded."""
     own: OwnTorch | None
     sdk: Sdk | None
+    rocblas_from: Stack | None = None
+    """The stack that has that rocBLAS, if it was built earlier."""
     why: str = _ASKED
     tools: Toolchain | None = None
     python: Python | None = None
@@ -76,11 +80,22 @@ def _site(request: Request, env: Env, sdk: Sdk | None, targets: list[str], own: 
         rocm, rocblas = root_spec().expected_rocm, frozenset(root_spec().expected_rocblas)
     if request.machine and request.machine.rocblas:
         rocblas = frozenset(request.machine.rocblas)
+    earlier = None
     if own and (bundled := own.torch.rocblas()) is not None:
         rocblas = bundled
-    route = choose_route(targets, rocblas)
+    elif builds_rocblas(request):
+        rocblas = frozenset(map(processor, targets))
+    elif sdk and (earlier := stack_with_rocblas(env.name, sdk, targets, request.name)):
+        rocblas = frozenset(map(processor, earlier.route.build_targets))
     return Site(
-        env=env, distro=read_distro(env.files), route=route, rocm=rocm, rocblas=rocblas, own=own, sdk=sdk
+        env=env,
+        distro=read_distro(env.files),
+        route=choose_route(targets, rocblas),
+        rocm=rocm,
+        rocblas=rocblas,
+        rocblas_from=earlier,
+        own=own,
+        sdk=sdk,
     )
 
 

@@ -16,6 +16,7 @@ from rocforge._files import fingerprint, read_json
 from rocforge._plan.request import Request
 from rocforge._recipes import Recipe, Tree, all_recipes, load_recipe, project_recipe
 from rocforge._sources import Source, looks_like_source, parse_source, peek, source_state
+from rocforge._stack import ROCBLAS
 from rocforge._text import nearest, version_tuple
 
 
@@ -78,7 +79,10 @@ def resolve(request: Request) -> list[Wanted]:
     if request.source:
         if wanted[0].copy:
             raise InputError(f"{request.packages[0]} is a source already.", "Leave out --source.")
-        wanted = [replace(wanted[0], copy=SourceCopy(_with_debian_name(request.source, wanted[0].recipe)))]
+        # Which of Debian's versions a part of ROCm needs is known only with the env.
+        if not (request.source.kind == "debian" and wanted[0].recipe.source.part_of_rocm):
+            source = _with_debian_name(request.source, wanted[0].recipe)
+            wanted = [replace(wanted[0], copy=SourceCopy(source))]
     by_name: dict[str, Wanted] = {}
     for each in wanted:
         other = by_name.setdefault(canonicalize_name(each.recipe.name), each)
@@ -90,12 +94,23 @@ def resolve(request: Request) -> list[Wanted]:
     return list(by_name.values())
 
 
+def builds_rocblas(request: Request) -> bool:
+    return any(each.recipe.name == ROCBLAS for each in resolve(request))
+
+
 def default_source(wanted: Wanted, *, in_debian: bool, rocm: str, torch: str) -> tuple[SourceCopy, str]:
-    """The source, with the version that it is expected to hold. A named version is never swapped."""
+    """The source, with the version that it is expected to hold. A named version is never swapped.
+
+    For a part of ROCm, ``rocm`` is the version of the one that is installed.
+    """
     origin, name = wanted.recipe.source, wanted.recipe.name
     version = wanted.version
     if not version and origin.by_torch:
         version = _pick(origin.by_torch, torch)
+    if origin.part_of_rocm:
+        version = version or rocm
+        if in_debian and origin.debian and same_version(version, rocm):
+            return SourceCopy(Source("debian", origin.debian, rocm)), rocm
     debians = origin.debian_version
     if in_debian and origin.debian and (not version or same_version(version, debians)):
         return SourceCopy(_debian_source(wanted.recipe)), debians

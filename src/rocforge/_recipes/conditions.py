@@ -52,6 +52,9 @@ def _answers(when: When, facts: Facts) -> Iterator[bool | None]:
         yield not any(when.no_target_has in gpu.supports for gpu in facts.gpus)
     if when.a_target_lacks:
         yield not all(when.a_target_lacks in gpu.supports for gpu in facts.gpus)
+    if when.a_target_not_in:
+        text = tree.read(when.a_target_not_in) if tree else ""
+        yield not all(gpu.target in text for gpu in facts.gpus) if tree else None
     if when.rocm_lacks:
         yield facts.rocm_lacks(when.rocm_lacks)
     for floor, actual in ((when.rocm_from, facts.rocm), (when.version_from, facts.version)):

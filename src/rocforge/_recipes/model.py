@@ -45,12 +45,13 @@ class When(Record, frozen=True, kw_only=True):
     uses_torch: bool | None = None
     no_target_has: Library | None = None
     a_target_lacks: Library | None = None
+    a_target_not_in: str | None = None
     rocm_lacks: str | None = None
     rocm_from: Version | None = None
     version_from: Version | None = None
 
     def __post_init__(self) -> None:
-        _inside_tree(*self.files, *self.text, *self.no_text)
+        _inside_tree(*self.files, *self.text, *self.no_text, self.a_target_not_in or "")
         _known_parts([self.rocm_lacks] if self.rocm_lacks else [])
 
 
@@ -102,6 +103,7 @@ class Origin(Record, frozen=True, kw_only=True):
     debian: str = ""
     debian_version: str = ""
     debian_patches: bool = True
+    part_of_rocm: bool = False
     version: str = ""
     by_rocm: dict[Version, str] = {}
     by_torch: dict[Version, str] = {}
@@ -137,6 +139,7 @@ class Recipe(Record, frozen=True, kw_only=True):
     gpu_code: Literal["required", "optional", "none"] = "required"
     imports: list[Annotated[str, Meta(pattern=r"\A[A-Za-z_][\w.]*\Z")]] = []
     check: str = ""
+    backend: Literal["scikit-build-core"] | None = None
     configure: list[str] = []
     configured: dict[Variable, str] = {}
     fragile: list[str] = []

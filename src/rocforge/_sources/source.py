@@ -34,8 +34,9 @@ class Source(msgspec.Struct, frozen=True):
 
     def describe(self) -> str:
         if self.kind == "debian":
-            # Any ref stands for upstream's tarball, without Debian's patches.
-            package = f"Debian's source package {self.location}".strip()
+            # Any ref stands for upstream's tarball, without Debian's patches. A number is its version.
+            version = self.ref if self.ref[:1].isdigit() else ""
+            package = f"Debian's source package {self.location} {version}".strip()
             return f"the upstream tarball in {package}" if self.ref else package
         if self.kind == "pypi":
             return " ".join(filter(None, ["the sdist of", self.location, self.ref]))

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,10 +11,16 @@ import msgspec
 from rocforge import _home
 from rocforge._errors import InputError, RocforgeError
 from rocforge._files import read_json
-from rocforge._gpus import Route
+from rocforge._gpus import Route, processor
+from rocforge._sdk import Sdk
 from rocforge._text import nearest
 
 logger = logging.getLogger(__name__)
+
+ROCBLAS = "rocblas"
+"""The member that takes the place of the installed rocBLAS."""
+SCRATCH = "matrix-scratch"
+"""The stack that a matrix builds in. It is never the default one."""
 
 _NAME = r"\A[A-Za-z0-9][A-Za-z0-9._+-]{0,99}\Z"
 
@@ -78,6 +85,10 @@ class Stack(msgspec.Struct, frozen=True, kw_only=True):
         return f"{', '.join(slow)}: built with --quick, and so slow. For real work: {commands}"
 
 
+def rocm_label(sdk: Sdk) -> str:
+    return f"{sdk.prefix} {sdk.release}"
+
+
 def check_name(name: str) -> str:
     if not re.match(_NAME, name):
         raise InputError(f"{name!r} cannot be a stack's name.", "Use up to 100 letters, digits and . _ + -")
@@ -94,8 +105,23 @@ def load_stack(name: str) -> Stack | None:
 
 def all_stacks() -> list[Stack]:
     """The last built comes last."""
-    stacks = map(load_stack, filter(re.compile(_NAME).match, _home.names("stack")))
+    stacks = (load_stack(name) for name in _home.names("stack") if re.match(_NAME, name) and name != SCRATCH)
     return sorted(filter(None, stacks), key=lambda stack: stack.built)
+
+
+def stack_with_rocblas(env: str, sdk: Sdk, targets: Sequence[str], name: str | None = None) -> Stack | None:
+    """One that has a rocBLAS for this ROCm and all of these GPUs, where the installed one has not.
+
+    If there is a stack of that ``name``, no other is considered: it keeps its route.
+    """
+    if (asked := set(map(processor, targets))).issubset(sdk.rocblas or ()):
+        return None
+    named = load_stack(name) if name else None
+    for stack in [named] if named else reversed(all_stacks()):
+        same = (stack.env, stack.rocm) == (env, rocm_label(sdk))
+        if same and ROCBLAS in stack.members and asked.issubset(map(processor, stack.route.build_targets)):
+            return stack
+    return None
 
 
 def find_stack(name: str | None) -> Stack:

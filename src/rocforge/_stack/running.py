@@ -11,7 +11,7 @@ from rocforge._gpus import runtime_for
 from rocforge._machine import observe
 from rocforge._rootfs import Rootfs
 from rocforge._stack.assembling import activate, require_whole
-from rocforge._stack.record import Stack, find_stack
+from rocforge._stack.record import ROCBLAS, Stack, find_stack
 from rocforge._stack.venv import Venv
 
 logger = logging.getLogger(__name__)
@@ -62,6 +62,9 @@ def stack_variables(stack: Stack, outside: Mapping[str, str]) -> dict[str, str]:
     if stack.env != "host" and (libraries := variables.get("LD_LIBRARY_PATH")):
         # The host's ROCm must not get in front of the root's.
         variables["LD_LIBRARY_PATH"] = ":".join(part for part in libraries.split(":") if "rocm" not in part)
+    if member := stack.members.get(ROCBLAS):
+        folders = [str(stack.installed(member) / "rocblas.libs"), variables.get("LD_LIBRARY_PATH")]
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     return variables | gpu_variables(stack, outside)
 
 

@@ -1,0 +1,123 @@
+import subprocess
+import sys
+
+import pytest
+from synthetic_machines import write
+from synthetic_rocm import rocm
+from wheels import wheel
+
+import rocforge
+from rocforge._env import HostEnv
+from rocforge._files import sha256_file
+from rocforge._plan import draft, parse_request
+from rocforge._recipes import all_recipes
+from rocforge._stack import Assembly, Member
+from rocforge._stack.running import stack_variables
+
+SMALL = """
+cmake_minimum_required(VERSION 3.20)
+project(rocblas LANGUAGES CXX)
+add_library(rocblas SHARED library/src/handle.cpp)
+target_compile_options(rocblas PRIVATE -x hip --offload-arch=${GPU_TARGETS})
+set_target_properties(rocblas PROPERTIES VERSION 4.4 SOVERSION 4)
+set(switches BUILD_WITH_TENSILE BUILD_WITH_HIPBLASLT)
+"""
+
+
+@pytest.fixture
+def sdk(tmp_path):
+    return rocm(tmp_path / "rocm")
+
+
+@pytest.fixture
+def source(tmp_path):
+    write(tmp_path, "rocBLAS/library/include/rocblas.h")
+    write(
+        tmp_path, "rocBLAS/library/src/handle.cpp", "#include <hip/hip_runtime.h>\n__global__ void k() {}\n"
+    )
+    write(tmp_path, "rocBLAS/library/src/tensile_host.cpp", '"gfx803" "gfx1012"')
+    return write(tmp_path, "rocBLAS/CMakeLists.txt", SMALL).parent
+
+
+def pretend_built(folder, sdk, gpu):
+    current = draft(parse_request("rocblas", {"gpus": gpu, "rocm": sdk, "python": sys.executable}))
+    path, assembly = wheel(folder, "rocblas", "6.4.1"), Assembly(current.stack, HostEnv(), print)
+    assembly.add("rocblas", path, Member(file=path.name, version="6.4.1", sha256=sha256_file(path)))
+    return assembly.commit(current.site.sdk, [])
+
+
+def test_it_is_native_and_of_the_installed_release(sdk):
+    plan = rocforge.plan("rocblas", gpus="bc-250", rocm=sdk)
+    assert plan.build_targets == ["gfx1013"] and [s.name for s in plan.runtime] == ["HSA_ENABLE_SDMA"]
+    assert plan.packages[0].source.endswith("rocBLAS@rocm-6.4.1")
+    assert rocforge.plan(["rocblas", "torch"], gpus="bc-250", rocm=sdk).build_targets == ["gfx1013"]
+
+
+@pytest.mark.parametrize(
+    ("has_tensile", "gpu", "used"),
+    [(True, "gfx803", True), (True, "gfx1013", False), (False, "gfx803", False)],
+)
+def test_tensile_is_used_where_the_source_has_it_and_knows_the_target(sdk, source, has_tensile, gpu, used):
+    if has_tensile:
+        write(source, "tensile/Tensile/__init__.py", '__version__ = "4.43.0"')
+    (package,) = rocforge.plan(source, gpus=gpu, rocm=sdk).packages
+    assert {s.name: s.value for s in package.settings}["BUILD_WITH_TENSILE"] == ("ON" if used else "OFF")
+    assert any("gemm_ex" in note for note in package.notes) != used
+
+
+def test_a_gap_brings_the_offer(sdk):
+    blockers = {check.id: check for check in rocforge.plan("torch", gpus="gfx906", rocm=sdk).blockers}
+    assert "rocforge build rocblas --gpu gfx906" in blockers["rocblas-kernels"].fix
+    assert "build rocblas --gpu gfx1013" in " ".join(rocforge.plan("torch", gpus="bc-250", rocm=sdk).reasons)
+    assert "build rocblas" not in " ".join(rocforge.plan("torch", gpus="gfx1010", rocm=sdk).reasons)
+
+
+def test_later_builds_and_run_use_it(tmp_path, sdk):
+    stack = pretend_built(tmp_path, sdk, "gfx1013")
+    plan = rocforge.plan("torch", gpus="bc-250", rocm=sdk)
+    assert plan.build_targets == ["gfx1013"] and "the stack gfx1013" in " ".join(plan.reasons)
+    first, own = stack_variables(stack, {"LD_LIBRARY_PATH": "/mine"})["LD_LIBRARY_PATH"].split(":")
+    assert (first, own) == (str(stack.installed(stack.members["rocblas"]) / "rocblas.libs"), "/mine")
+    # It serves neither another GPU nor another ROCm.
+    assert rocforge.plan("torch", gpus="gfx1012", rocm=sdk).build_targets == ["gfx1010"]
+    assert rocforge.plan("torch", gpus="bc-250", rocm=rocm(tmp_path / "new", "7.0.1")).build_targets == [
+        "gfx1010"
+    ]
+
+
+def test_a_named_stack_keeps_its_override(tmp_path, sdk):
+    old = draft(parse_request("torch", {"gpus": "bc-250", "rocm": sdk, "name": "old"}))
+    Assembly(old.stack, HostEnv(), print).commit(old.site.sdk, [])
+    pretend_built(tmp_path, sdk, "gfx1013")
+    assert rocforge.plan("torch", rocm=sdk, name="old").build_targets == ["gfx1010"]
+
+
+@pytest.mark.parametrize("bundled", [False, True])
+def test_once_installed_it_is_loaded_when_torch_is(tmp_path, bundled):
+    for edit in all_recipes()["rocblas"].edits:
+        if edit.file.startswith("rocblas."):
+            write(tmp_path, edit.file, edit.write)
+    (tmp_path / "rocblas.libs").mkdir()
+    compiler = ["g++", "-shared", "-xc++", "-", "-o", tmp_path / "rocblas.libs/librocblas.so.4"]
+    subprocess.run(compiler, input=b"", check=True)
+    write(tmp_path, "torch/__init__.py", "print('librocblas' in open('/proc/self/maps').read())")
+    if bundled:
+        write(tmp_path, "torch/lib/librocblas.so")
+    loaded = "print('librocblas' in open('/proc/self/maps').read())"
+    script = f"import site; site.addsitedir({str(tmp_path)!r}); {loaded}; import torch"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (
+        done.stdout.split() == ["False", str(not bundled)] and ("its own rocBLAS" in done.stderr) == bundled
+    )
+
+
+@pytest.mark.toolchain
+def test_the_libraries_that_lack_the_target_are_listed(with_root):
+    warnings = " ".join(rocforge.plan("rocblas", gpus="gfx1013", env="debian").warnings)
+    assert "no code for gfx1013: " in warnings and "rocsparse" in warnings
+
+
+@pytest.mark.toolchain
+def test_the_gate_stops_one_that_the_installed_hipblas_cannot_use(with_root, source, tmp_path):
+    with pytest.raises(rocforge.RocforgeError, match=r"gate stopped rocblas-.*libhipblas.*undefined symbol"):
+        rocforge.build(source, gpus="gfx1013", env="debian", out=tmp_path / "out")
