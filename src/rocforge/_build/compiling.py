@@ -15,8 +15,12 @@ _MANIFEST = "rocforge.ninja"
 
 def compile_canaries(shop: Workshop) -> None:
     """Compile some late files now. They go into the same ninja log, so none is compiled twice."""
-    if not (canaries := choose_canaries(_pending(shop), shop.job.recipe.fragile)):
-        return
+    if canaries := choose_canaries(_pending(shop), shop.job.recipe.fragile):
+        shop.run([*out_of_order(shop), *canaries], cwd=shop.cmake_build)
+
+
+def out_of_order(shop: Workshop) -> list[str]:
+    """Generate the headers, and return a ninja command that can then compile any object."""
     # CMake makes each object wait for all that its library links to. Only generated headers matter.
     manifest = (shop.cmake_build / "build.ninja").read_bytes()
     write_atomic(shop.cmake_build / _MANIFEST, re.sub(rb"(?m)^(build [^\n]*?) \|\| .*", rb"\1", manifest))
@@ -29,7 +33,11 @@ def compile_canaries(shop: Workshop) -> None:
         with (shop.cmake_build / _MANIFEST).open("a") as file:
             file.write(f"\nbuild rocforge-headers: phony {names}\n")
         shop.run([*ninja, "rocforge-headers"], cwd=shop.cmake_build)
-    shop.run([*ninja, *canaries], cwd=shop.cmake_build)
+    return ninja
+
+
+def pending_objects(shop: Workshop) -> list[str]:
+    return [match[2] for match in map(_OBJECT.fullmatch, _pending(shop)) if match]
 
 
 def compile_all(shop: Workshop) -> None:

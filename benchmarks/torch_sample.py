@@ -1,0 +1,118 @@
+"""Time a seeded sample of an optimised lean torch's compiles against upstream's own way.
+
+    python benchmarks/torch_sample.py [--files 100] [--seed 1] [--gpu GPU] [--second GPU] [--keep DIR]
+
+Three build folders are configured, untimed, and their headers generated. ninja then compiles the sample in
+each: with --no-accel; cold with all acceleration, which pays for every precompiled header that it needs; and
+for a second target from the cache. Last, the same compiler does the sample without precompiled headers, and
+the objects are compared. Run it on a quiet machine. Exits 1 if machine code differs.
+"""
+
+import argparse
+import json
+import random
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from object_code import differences
+
+import rocforge
+from rocforge._build import compiling
+from rocforge._build.account import read_records
+from rocforge._build.workshop import Workshop
+from rocforge._plan import draft, parse_request
+
+
+class Configured(Exception):
+    pass
+
+
+@contextmanager
+def configured(**options: Any) -> Iterator[Workshop]:
+    def stop(progress: rocforge.Progress) -> None:
+        if progress.step in ("canaries", "compile"):
+            raise Configured
+
+    with suppress(Configured):
+        rocforge.build("torch", lean=True, yes=True, on_progress=stop, **options)
+    current = draft(parse_request("torch", {"lean": True, **options}))
+    (job,) = current.jobs
+    try:
+        with (job.folder / "sample.log").open("a", buffering=1) as log:
+            yield Workshop(job, current, {}, log, lambda progress: None)
+    finally:
+        shutil.rmtree(job.folder)
+
+
+def compile_sample(shop: Workshop, sample: list[str]) -> float:
+    ninja = compiling.out_of_order(shop)
+    (shop.launcher / "jobs.jsonl").unlink(missing_ok=True)
+    start = time.monotonic()
+    shop.run([*ninja, *sample], cwd=shop.cmake_build)
+    return time.monotonic() - start
+
+
+def tally(shop: Workshop) -> str:
+    records = read_records(shop.launcher / "jobs.jsonl")
+    counts, seconds = Counter[str](), Counter[str]()
+    for each in records:
+        counts[f"{each.kind} {each.how}"] += 1
+        seconds[f"{each.kind} {each.how}"] += each.seconds
+    return ", ".join(f"{count} {kind} in {seconds[kind]:.0f} s" for kind, count in sorted(counts.items()))
+
+
+def compare_without_headers(shop: Workshop, sample: list[str], keep: Path) -> bool:
+    pairs = []
+    for number, name in enumerate(sample):
+        stem = f"{number}-{Path(name).name}"
+        pairs.append((shutil.move(shop.cmake_build / name, keep / f"{stem}.with"), keep / f"{stem}.without"))
+    config = shop.launcher / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"precompile": [], "cache": ""}))
+    print(f"Without precompiled headers: {compile_sample(shop, sample):.0f} s ({tally(shop)})")
+    kinds = Counter[str]()
+    for name, (one, other) in zip(sample, pairs, strict=True):
+        shutil.move(shop.cmake_build / name, other)
+        kinds[kind := differences(one, other)] += 1
+        if kind.startswith("other code"):
+            print(f"{name}: {kind}")
+    print("With against without:", ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()))
+    return not any(kind.startswith("other code") for kind in kinds)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--files", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--gpu", default="gfx1010")
+    parser.add_argument("--second", default="gfx1030")
+    parser.add_argument("--keep", type=Path, help="a folder for the objects that are compared")
+    arguments = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
+
+    with ExitStack() as stack:
+        keep = arguments.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        keep.mkdir(parents=True, exist_ok=True)
+        with configured(gpus=arguments.gpu, fresh=True, accel=False) as plain:
+            everything = sorted(compiling.pending_objects(plain))
+            sample = random.Random(arguments.seed).sample(everything, arguments.files)
+            upstream = compile_sample(plain, sample)
+            print(f"{len(sample)} of {len(everything)} compiles, plain: {upstream:.0f} s ({tally(plain)})")
+        with configured(gpus=arguments.gpu, fresh=True) as fast:
+            ours = compile_sample(fast, sample)
+            print(f"Ours, cold: {ours:.0f} s, {upstream / ours:.2f}x ({tally(fast)})")
+            same = compare_without_headers(fast, sample, keep)
+        with configured(gpus=arguments.second, rebuild=True) as second:
+            again = compile_sample(second, sample)
+            print(f"For {arguments.second}: {again:.0f} s, {upstream / again:.1f}x ({tally(second)})")
+    return 0 if same else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
