@@ -79,3 +79,19 @@ def test_compilers_and_device_libraries_count_by_content_not_by_time(tmp_path):
         changed.write_text(changed.read_text() + "2")
         seen.append(digest())
     assert len(set(seen)) == 3
+
+
+@pytest.mark.toolchain
+def test_objects_are_shared_between_homes(tmp_path, toolchain):
+    def compile_in(home, value):
+        tree, headers = tmp_path / home / "builds/x/tree", tmp_path / home / "stacks/torch"
+        write(headers, "torch.h", f"const char* where = __FILE__;\nint value = {value};\n")
+        write(tree, "a.cpp", "#include <torch.h>\n")
+        argv = launcher(tree.parent, "/usr/bin/python3", cache="one")
+        argv += ["c++", f"-I{headers}", "-c", tree / "a.cpp", "-o", "a.o"]
+        result = toolchain.run(argv, cwd=tree, variables={"CCACHE_DIR": str(tmp_path / "cache")})
+        assert result.ok, result.output
+        assert bytes(tmp_path) not in (tree / "a.o").read_bytes()
+        return records(tree.parent)[0]["how"]
+
+    assert [compile_in("a", 1), compile_in("far/b", 1), compile_in("c", 2)] == ["plain", "cache", "plain"]

@@ -46,16 +46,19 @@ def compile_through(folder: str, identity: str, argv: list[str], source: str, is
     build, output, listing = os.path.dirname(folder), argv[argv.index("-o") + 1], dependency_file(argv)
     if output == "-" or output.startswith("/dev/"):
         return None
-    # The object then does not say which build folder made it.
+    # The object then does not say which build folder made it, nor in which home torch's headers lay.
+    home = re.sub(r"(?<=.)/builds/[^/]+\Z", "", build)
+    argv += [f"-ffile-prefix-map={home}/=ROCFORGE_HOME/"] if home != build else []
     argv.append(f"-ffile-prefix-map={build}=.")
     settings = sorted(item for item in os.environ.items() if _READ_BY_COMPILERS.fullmatch(item[0]))
     key = json.dumps([identity, argv, settings, os.getcwd()]).replace(json.dumps(build)[1:-1], "")
+    key = key.replace(json.dumps(f"{home}/")[1:-1], "ROCFORGE_HOME/")
     key += json.dumps([word for word in argv if word.startswith("-D")])  # A path in a macro stays as it is.
     variables = {
         COMMAND: json.dumps(argv),
         "CCACHE_COMPILERCHECK": f"string:{hashlib.sha256(key.encode()).hexdigest()}",
         "CCACHE_COMPILERTYPE": "other",
-        "CCACHE_BASEDIR": build,
+        "CCACHE_BASEDIR": home,
         "CCACHE_DEPEND": "1",
         "CCACHE_NOHASHDIR": "1",
     }
