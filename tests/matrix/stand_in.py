@@ -1,6 +1,7 @@
 """Takes the place of the compilers, here and in Dask's workers. The folder in STAND_IN steers and records it.
 
 A build whose title is in the name of a file `fail TITLE` fails. With `hold TITLE`, its first attempt waits.
+With `crash TITLE` it raises what rocforge does not expect. In a home with a file `unfit`, none can start.
 """
 
 import json
@@ -40,7 +41,11 @@ def build(package, *, out, yes, on_progress, **options):
     title = f"{name} {'+'.join(route.build_targets)} {python}"
     with (control / "started").open("a") as file:
         print(json.dumps({"title": title, "given": given, "home": str(_home.home())}), file=file)
+    if (_home.home() / "unfit").exists():
+        raise RocforgeError("bubblewrap is not installed.")
     on_progress(Progress(package=name, step="compile"))
+    if (control / f"crash {title}").exists():
+        raise UnicodeError("an odd name")
     if (hold := control / f"hold {title}").exists():
         hold.rename(control / "held")
         while (control / "held").exists():

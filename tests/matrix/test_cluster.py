@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from synthetic_machines import write
 
 import rocforge
 from rocforge._files import sha256_file
@@ -87,6 +88,25 @@ def test_a_dead_workers_cell_is_built_by_another(processes, control, file, examp
         and sha256_file(cells[2].wheel) == manifest["sha256"]
     )
     assert not list(Path(second["home"]).rglob("*.whl")) and not list(Path(second["home"]).glob("stacks/*"))
+
+
+def test_workers_that_are_set_up_wrongly_cost_no_cell(processes, control, file, tmp_path, caplog):
+    write(tmp_path, "a/unfit", "")
+    write(tmp_path, "b/recipes/torch.toml", 'format = 1\nname = "torch"\n')
+    address = processes.scheduler()
+    for name in "abc":
+        processes.worker(name, address)
+    processes.joined(*"abc")
+    path = file(packages=["torch"], gpus=["gfx900", "gfx1010", "gfx1030"])
+    cells = rocforge.matrix(path, out=tmp_path / "out", scheduler=address, yes=True).cells
+    assert [cell.status for cell in cells] == ["built"] * 3 and len({cell.worker for cell in cells}) == 1
+    assert "another will try: bubblewrap" in caplog.text and "its recipe of torch is not" in caplog.text
+
+    write(tmp_path, "c/unfit", "")
+    (cell,) = rocforge.matrix(
+        file(packages=["torch"], gpus=["gfx906"]), out=tmp_path / "out", scheduler=address, yes=True
+    ).cells
+    assert (cell.status, cell.reason) == ("failed", "bubblewrap is not installed.")
 
 
 def test_over_tls_a_lost_scheduler_ends_the_matrix_with_what_is_done(

@@ -1,5 +1,6 @@
 """A matrix on this machine, with a stand-in for the compilers."""
 
+import os
 import shutil
 import sys
 from types import SimpleNamespace
@@ -9,6 +10,8 @@ import pytest
 
 import rocforge
 from rocforge._matrix.order import choose
+from rocforge._publish.cells import headline
+from rocforge._stack import find_stack
 
 
 @pytest.fixture
@@ -75,9 +78,59 @@ def test_a_changed_source_or_option_is_built_again(file, out, control, example, 
 
     assert statuses("source") == [("built", "3.13")]
     assert statuses("source") == statuses("source", pythons=["3.13"]) == [("kept", "3.13")]
+    os.utime(source / "kernel.h", (0, 0))  # As after a new checkout.
+    assert statuses("source") == [("kept", "3.13")]
     (source / "kernel.h").write_text("// Changed.\n")
     assert statuses("source") == statuses("source", quick=True) == statuses(archive) == [("built", "3.13")]
     assert statuses(archive) == [("kept", "3.13")]
+
+
+def test_rocblas_is_built_once_and_first_and_makes_the_target_native(file, out, control, example):
+    path = file(packages=["torch-scatter", example, "rocblas"], gpus=["gfx900"], pythons=["3.12", "3.13"])
+    cells = rocforge.matrix(path, out=out, yes=True).cells
+    first, *rest = control.started()
+    assert first["title"] == "rocblas gfx900 3.12" and len(rest) == 6
+    assert all(each["given"]["rocblas"] == cells[0].wheel.name for each in rest)
+    assert (cells[2].python, cells[2].reason) == ("3.13", "The same wheel as for Python 3.12.")
+
+    def torches(*more):
+        path = file(packages=["torch", *more], gpus=["gfx1010", "gfx1013"])
+        return [cell.reason for cell in rocforge.matrix(path, out=out, dry_run=True).cells[-2:]]
+
+    assert torches() == ["", "The same wheel as for gfx1010."] and torches("rocblas") == ["", ""]
+
+
+def test_a_table_gives_a_failures_cause():
+    reason = "x failed in the step compile.\n\nrule, line 6:\n    error\nCause: No thrust.\nFix: Install it."
+    assert headline(reason) == "No thrust."
+
+
+def test_an_unexpected_error_fails_one_cell(file, out, control, example):
+    (control.folder / "crash saxpy gfx900 3.13").touch()
+    cells = rocforge.matrix(file(packages=[example], gpus=["gfx900", "gfx1010"]), out=out, yes=True).cells
+    assert [cell.status for cell in cells] == ["failed", "built"] and "an odd name" in cells[0].reason
+
+
+def test_the_page_keeps_the_cells_of_another_file_while_their_wheels_are_there(file, out, control, example):
+    def page(gpu):
+        result = rocforge.matrix(file(packages=[example], gpus=[gpu]), out=out, yes=True)
+        return (result.index / "index.html").read_text().partition('id="cells"')[2].partition("</table>")[0]
+
+    page("gfx900")
+    assert "gfx900" in page("gfx1010") and page("gfx1010").count("gfx1010") == 1
+    next(out.glob("*gfx900*.whl")).unlink()
+    assert "gfx900" not in page("gfx1010")
+
+
+def test_the_stack_that_cells_are_built_in_is_never_the_default(file, out, control, example):
+    def look(progress):
+        with pytest.raises(rocforge.RocforgeError, match="Nothing has been built"):
+            find_stack(None)
+
+    path = file(packages=["torch-scatter"], gpus=["gfx900"])
+    assert [each.status for each in rocforge.matrix(path, out=out, yes=True, on_progress=look).cells] == [
+        "built"
+    ] * 2
 
 
 def test_an_interrupted_matrix_keeps_its_finished_cells(file, out, control, example):

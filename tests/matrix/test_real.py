@@ -14,9 +14,11 @@ from synthetic_machines import write
 from wheels import wheel
 
 import rocforge
-from rocforge._files import link_or_copy, write_json
+from rocforge._files import link_or_copy, sha256_file, write_json
 from rocforge._gpus import choose_route
+from rocforge._matrix import scratch
 from rocforge._sdk import read_sdk
+from rocforge._stack import Member
 
 pytestmark = pytest.mark.toolchain
 
@@ -42,6 +44,15 @@ def cache_server(tmp_path, monkeypatch):
             time.sleep(0.05)
         yield entries
         server.kill()
+
+
+def test_a_rocblas_from_another_cell_decides_the_target(tmp_path, with_root):
+    made = wheel(tmp_path, "rocblas", "6.4")
+    seed = scratch.Seed("rocblas", str(made), Member(file=made.name, version="6.4", sha256=sha256_file(made)))
+    options = {"gpus": ["gfx1013"], "env": "debian", "name": scratch.NAME}
+    assert rocforge.plan("torch", **options).build_targets == ["gfx1010"]
+    scratch.prepare("lane", [seed], options, yes=False)
+    assert rocforge.plan("torch", **options).build_targets == ["gfx1013"]
 
 
 def test_an_extension_is_built_against_a_stacks_torch(tmp_path, with_root, cache_server, file, example):

@@ -8,7 +8,7 @@ import typer
 from rocforge._cli import output
 from rocforge._cli.build import ask
 from rocforge._cli.progress import showing_progress
-from rocforge._cli.request import Out, Yes
+from rocforge._cli.request import Jobs, Memory, Out, Yes
 from rocforge._matrix import Matrix, matrix
 from rocforge._publish.cells import HEADINGS, headline
 
@@ -23,6 +23,8 @@ def command(
         str | None,
         typer.Option("--scheduler", metavar="ADDRESS", help="Build on this Dask cluster's workers."),
     ] = None,
+    jobs: Jobs = None,
+    memory: Memory = None,
     yes: Yes = False,
     as_json: output.JsonFlag = False,
 ) -> None:
@@ -30,7 +32,14 @@ def command(
     try:
         with showing_progress() as show:
             result = matrix(
-                file, out=out, dry_run=dry_run, scheduler=scheduler, yes=yes or ask, on_progress=show
+                file,
+                out=out,
+                dry_run=dry_run,
+                scheduler=scheduler,
+                jobs=jobs,
+                memory=memory,
+                yes=yes or ask,
+                on_progress=show,
             )
     except KeyboardInterrupt:
         output.note("Interrupted. The same command carries on from here.")

@@ -18,7 +18,7 @@ from rocforge._env import HostEnv
 from rocforge._errors import InputError, RocforgeError
 from rocforge._files import sha256_file
 from rocforge._matrix import transfer, working
-from rocforge._matrix.packages import Package
+from rocforge._matrix.packages import Contents, Package, recipe_digests
 from rocforge._matrix.transfer import Arguments, Lost, T
 from rocforge._matrix.workers import Pool, Worker
 from rocforge._sources.source import local_path
@@ -59,7 +59,11 @@ def _connect(address: str) -> Any:
 
 
 class Cluster(Pool):
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, contents: Contents) -> None:
+        # A recipe that is named by its file is sent along. Any other has to be the same there.
+        used = [each for each in [*contents.packages, *contents.torches] if isinstance(each, Package)]
+        names = {each.name for each in used if not each.spec.endswith(".toml")}
+        self.recipes = {name: digest for name, digest in recipe_digests().items() if name in names}
         self.client = _connect(address)
         self.address, self.closed = address, False
         self._threads = ThreadPoolExecutor(_MAX_WORKERS)
@@ -145,6 +149,9 @@ class _DaskWorker(Worker):
         if not self.checked:
             if (theirs := self._call(version, "rocforge")) != version("rocforge"):
                 raise Lost(f"it has rocforge {theirs}, and this is {version('rocforge')}")
+            digests = self._call(recipe_digests)
+            if odd := [name for name, ours in self.cluster.recipes.items() if digests.get(name) != ours]:
+                raise Lost(f"its recipe of {odd[0]} is not this machine's; see its ROCFORGE_HOME/recipes")
             self.checked = True
         return self._call(function, *arguments)
 

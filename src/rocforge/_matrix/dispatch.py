@@ -35,6 +35,8 @@ class Dispatcher:
         self.running: dict[Future[_Delivery], tuple[Worker, Task]] = {}
         self.built: dict[Worker, list[Task]] = defaultdict(list)
         self.warm: set[str] = set()
+        self.workers: set[Worker] = set()
+        self.refused: dict[Task, set[Worker]] = defaultdict(set)
 
     def run(self) -> None:
         while self._skip_hopeless() or self.running:
@@ -58,16 +60,20 @@ class Dispatcher:
         return self.waiting
 
     def _start(self, workers: Sequence[Worker]) -> None:
-        busy = {worker for worker, _ in self.running.values()}
+        self.workers, busy = set(workers), {worker for worker, _ in self.running.values()}
         for worker in (each for each in workers if each not in busy):
             if not (ready := [task for task in self.waiting if all(each.member for each in task.needs)]):
                 return
+            if not (ready := [task for task in ready if not self._is_for_another(task, worker)]):
+                continue
             task = choose(ready, self.built[worker], [task for _, task in self.running.values()], self.warm)
             self.waiting.remove(task)
-            task.attempts += 1
             place = f", on {worker.name}" if worker.name else ""
             logger.info("Cell %d of %d: %s%s", self.total - len(self.waiting), self.total, task.title, place)
             self.running[self.pool.start(functools.partial(self._errand, worker, task))] = worker, task
+
+    def _is_for_another(self, task: Task, worker: Worker) -> bool:
+        return worker in self.refused[task] and not self.workers <= self.refused[task]
 
     def _errand(self, worker: Worker, task: Task) -> _Delivery:
         """On a cluster this has a thread of its own, and changes nothing that another reads."""
@@ -109,6 +115,14 @@ class Dispatcher:
                 [],
                 0,
             )
+        # A worker that is set up wrongly fails in seconds, and would otherwise take every cell.
+        if outcome.refused and not any(each.member for each in self.built[worker]):
+            self.refused[task].add(worker)
+            if self._is_for_another(task, worker):
+                said = headline(outcome.remark)
+                logger.warning("%s cannot start %s, so another will try: %s", worker.name, task.title, said)
+                self.waiting.insert(0, task)
+                return
         self.built[worker].append(task)
         if outcome.member:
             self.shelf.put_wheel(task, outcome.member, files)
@@ -124,6 +138,7 @@ class Dispatcher:
 
     def _lost(self, worker: Worker, task: Task, why: str) -> None:
         self.pool.dismiss(worker)
+        task.attempts += 1
         if task.attempts < _ATTEMPTS:
             logger.warning("Lost the worker %s: %s. Another will build %s.", worker.name, why, task.title)
             self.waiting.insert(0, task)

@@ -1,21 +1,26 @@
 """The packages and the torches that a matrix file means."""
 
+import dataclasses
+import functools
 import graphlib
 import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from rocforge._build.provision import fetch_source
 from rocforge._env import HostEnv
 from rocforge._errors import InputError, RocforgeError
+from rocforge._files import fingerprint
 from rocforge._matrix.file import STACK, MatrixFile
 from rocforge._plan import parse_request
 from rocforge._plan.wanted import Wanted, known_recipe, resolve
-from rocforge._recipes import all_recipes
-from rocforge._sources import looks_like_source
-from rocforge._stack import Stack, find_stack
+from rocforge._recipes import Recipe, all_recipes, project_recipe
+from rocforge._sources import looks_like_source, source_state
+from rocforge._stack import ROCBLAS, Stack, find_stack
 from rocforge._text import version_tuple
 
 
@@ -36,6 +41,15 @@ class Package:
     def is_plain(self) -> bool:
         return self.spec == self.name
 
+    @functools.cached_property
+    def identity(self) -> str:
+        """By content, since a new checkout of the same source has other times."""
+        copy, source = self.wanted.copy, None
+        if copy:
+            fetched = copy.fetched() if copy.source.kind == "git" else None
+            source = [source_state(copy.source, by_content=True), fetched and fetched.facts]
+        return fingerprint(_essence(self.wanted.recipe), self.wanted.version, source)
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -46,9 +60,21 @@ class Contents:
     """The packages that need torch, also through another."""
 
 
-def read_contents(file: MatrixFile, *, fetch: bool) -> Contents:
+def _essence(recipe: Recipe) -> Recipe:
+    """What a recipe says of its cost and its record changes no wheel."""
+    return replace(recipe, cost=project_recipe().cost, built=[], notes=[], summary="")
+
+
+def recipe_digests() -> dict[str, str]:
+    return {name: fingerprint(_essence(recipe)) for name, recipe in all_recipes().items()}
+
+
+def read_contents(file: MatrixFile, out: Path, *, fetch: bool) -> Contents:
     """Only a fetched archive or git source tells its name, and whether it needs torch."""
     named = {entry: _read(file, entry) for entry in file.packages}
+    for entry, found in named.items():
+        with file.at("packages", entry):
+            _refuse_inside(found[0], out.resolve())
     listed = [_torch(file, entry) for entry in file.torches]
     packages: dict[str, Package] = {}
     torches: list[Package] = []
@@ -74,6 +100,9 @@ def read_contents(file: MatrixFile, *, fetch: bool) -> Contents:
         every = [_package("torch", Wanted(known_recipe("torch", all_recipes())))]
     if on_torch:
         _refuse_twins(file, every)
+    if ROCBLAS in packages:
+        ordered = [packages[ROCBLAS], *(_on_rocblas(each) for each in ordered if each.name != ROCBLAS)]
+        every = [_on_rocblas(each) if isinstance(each, Package) else each for each in every]
     per_set = len(ordered) - len(on_torch) + sum(len(on_torch) + isinstance(each, Package) for each in every)
     if not per_set:
         raise file.error("torch", "", "That torch is built already.", "List its extensions under packages.")
@@ -83,6 +112,11 @@ def read_contents(file: MatrixFile, *, fetch: bool) -> Contents:
 
 def _package(spec: str, wanted: Wanted) -> Package:
     return Package(spec, wanted, tuple(map(canonicalize_name, wanted.recipe.after)))
+
+
+def _on_rocblas(package: Package) -> Package:
+    """Its targets decide what the others are compiled for, so it comes first."""
+    return dataclasses.replace(package, after=(ROCBLAS, *package.after))
 
 
 def _read(file: MatrixFile, entry: str) -> list[Package]:
@@ -101,6 +135,15 @@ def _read(file: MatrixFile, entry: str) -> list[Package]:
             if each.copy and not tree and file.torches and not each.recipe.after:
                 packages[-1] = Package(package.spec, each, ("torch",))  # A guess, until it is fetched.
     return packages
+
+
+def _refuse_inside(package: Package, out: Path) -> None:
+    """Each wheel would change the source, and so make the others out of date."""
+    if not (copy := package.wanted.copy) or copy.source.kind != "folder":
+        return
+    source = Path(copy.source.location).resolve()
+    if out.is_relative_to(source) and "wheelhouse" not in out.relative_to(source).parts:
+        raise InputError(f"--out lies inside the source {source}.", "Move it out, or call it wheelhouse.")
 
 
 def _fetched(file: MatrixFile, entry: str, found: list[Package]) -> list[Package]:

@@ -20,8 +20,9 @@ from rocforge._matrix.survey import needs_consent, survey
 from rocforge._matrix.tasks import Task, make_tasks, rocm_parts
 from rocforge._matrix.transfer import Arguments, Lost, T
 from rocforge._matrix.workers import Pool, ThisMachine
-from rocforge._plan import Options
+from rocforge._plan import Options, parse_request
 from rocforge._publish import index
+from rocforge._stack import ROCBLAS
 
 logger = logging.getLogger(__name__)
 
@@ -32,20 +33,24 @@ def matrix(
     out: str | Path = "wheelhouse",
     dry_run: bool = False,
     scheduler: str | None = None,
+    jobs: int | None = None,
+    memory: str | int | None = None,
     yes: bool | Callable[[Sequence[str]], bool] = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Matrix:
     """Build every cell of a matrix file that ``out`` lacks, and write the index of ``out``.
 
     A failed cell raises nothing: see its ``status``. ``on_progress`` hears of builds on this machine only.
+    ``jobs`` and ``memory`` are the ceilings of each build.
     """
     read, shelf = MatrixFile(file), Shelf(out)
-    contents = read_contents(read, fetch=not dry_run)
-    pool = ThisMachine(on_progress) if scheduler is None else Cluster(scheduler)
+    parse_request("torch", options := read.options | Options(jobs=jobs, memory=memory))
+    contents = read_contents(read, shelf.folder, fetch=not dry_run)
+    pool = ThisMachine(on_progress) if scheduler is None else Cluster(scheduler, contents)
     with contextlib.ExitStack() as held, contextlib.closing(pool):
-        parts = rocm_parts(contents)
+        needs = rocm_parts(contents), any(each.name == ROCBLAS for each in contents.packages)
         with read.at(next((key for key in ("rocm", "mirror", "env") if key in read.options), "gpus")):
-            grounds = [_ask(pool, survey, read.options | Options(gpus=gpus), parts) for gpus in read.gpus]
+            grounds = [_ask(pool, survey, options | Options(gpus=gpus), *needs) for gpus in read.gpus]
         tasks = make_tasks(read, contents, grounds)
         if not dry_run:
             held.enter_context(shelf.held())
@@ -92,8 +97,10 @@ def _consent(pool: Pool, tasks: Sequence[Task], yes: bool | Callable[[Sequence[s
 def _follow_twins(tasks: Sequence[Task]) -> None:
     for task in tasks:
         if task.twin:
-            reason = f"The same wheel as for {'+'.join(task.twin.cell.gpus)}."
-            task.cell = replace(task.twin.cell, gpus=task.cell.gpus, reason=reason, seconds=0)
+            ours, first = task.cell, task.twin.cell
+            other = f"Python {first.python}" if first.gpus == ours.gpus else "+".join(first.gpus)
+            python, reason = ours.python or first.python, f"The same wheel as for {other}."
+            task.cell = replace(first, gpus=ours.gpus, python=python, reason=reason, seconds=0)
 
 
 def _publish(tasks: Sequence[Task], shelf: Shelf) -> Path | None:

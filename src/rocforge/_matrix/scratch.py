@@ -10,11 +10,12 @@ from rocforge._build.provision import set_up
 from rocforge._errors import RocforgeError
 from rocforge._files import remove_tree, update_file
 from rocforge._plan import Options, draft, parse_request
-from rocforge._stack import Assembly, Member, load_stack
+from rocforge._stack import ROCBLAS, Assembly, Member, load_stack
+from rocforge._stack.record import SCRATCH
 
 logger = logging.getLogger(__name__)
 
-NAME = "matrix-scratch"
+NAME = SCRATCH
 
 
 class Seed(Struct, frozen=True):
@@ -32,7 +33,7 @@ def prepare(lane: str, seeds: list[Seed], options: Options, *, yes: bool) -> Non
     if not (missing := [seed for seed in seeds if members.get(seed.name) != seed.member]):
         return
     # Planned for torch, which takes no notice of one in the active environment. Nothing of it is fetched.
-    current = draft(parse_request("torch", options))
+    current = draft(parse_request(ROCBLAS if any(s.name == ROCBLAS for s in seeds) else "torch", options))
     while current.host_packages or current.site.downloads or not current.site.env.ready:
         if not yes:
             listed = "".join(f"\n- {line}" for line in current.plan.setup)
@@ -44,13 +45,14 @@ def prepare(lane: str, seeds: list[Seed], options: Options, *, yes: bool) -> Non
             f"The {current.site.env.name} env has no ROCm.", 'Write env = "debian" in the file.'
         )
     assembly = Assembly(current.stack, current.site.env, logger.debug)
+    if (earlier := current.site.rocblas_from) and ROCBLAS not in members:
+        assembly.add(ROCBLAS, earlier.wheel(earlier.members[ROCBLAS]), earlier.members[ROCBLAS])
     for seed in missing:
         assembly.add(seed.name, Path(seed.wheel), seed.member)
     assembly.commit(current.site.sdk, current.site.tools.hipcc_flags)
 
 
 def remove() -> None:
-    """Otherwise it would be the stack last built, which `run` takes."""
     with _home.locked("stack", NAME):
         (_home.folder("stack", NAME) / "stack.json").unlink(missing_ok=True)
         remove_tree(_home.folder("stack", NAME))

@@ -12,6 +12,7 @@ import msgspec
 
 from rocforge._errors import InputError, RocforgeError
 from rocforge._files import read_json, remove_tree, sha256_file, write_json
+from rocforge._matrix.records import Cell
 from rocforge._matrix.tasks import Task
 from rocforge._publish.cells import RECORD, Row, headline
 from rocforge._publish.indexing import require_ours
@@ -32,6 +33,11 @@ class _Record(msgspec.Struct, kw_only=True):
 
 class _Manifest(msgspec.Struct):
     toolchain: dict[str, str]
+
+
+def _row(cell: Cell) -> Row:
+    wheel = cell.wheel.name if cell.wheel else ""
+    return Row(cell.package, cell.gpus, cell.python, cell.torch, cell.status, headline(cell.reason), wheel)
 
 
 class Shelf:
@@ -94,9 +100,14 @@ class Shelf:
         return log.replace(path)
 
     def put_table(self, tasks: Sequence[Task]) -> None:
-        self._record.cells = [
-            Row(cell.package, cell.gpus, cell.python, cell.torch, cell.status, headline(cell.reason))
-            for cell in (task.cell for task in tasks)
+        """The rows of other matrices stay for as long as their wheels do."""
+        rows = [_row(task.cell) for task in tasks]
+        ours = {(row.package, *row.gpus, row.python, row.torch) for row in rows}
+        self._record.cells = rows + [
+            row
+            for row in self._record.cells
+            if (row.package, *row.gpus, row.python, row.torch) not in ours
+            and (self.folder / row.wheel).is_file()
         ]
         write_json(self.folder / RECORD, self._record)
 

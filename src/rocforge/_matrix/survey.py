@@ -7,6 +7,7 @@ from msgspec import Struct
 from rocforge._checks import toolchain
 from rocforge._plan import Options, draft, parse_request
 from rocforge._plan.site import choose_site
+from rocforge._stack import ROCBLAS
 
 
 class Ground(Struct, frozen=True, kw_only=True):
@@ -23,8 +24,8 @@ class Ground(Struct, frozen=True, kw_only=True):
     no_rocblas: str
 
 
-def survey(options: Options, parts: Sequence[str]) -> Ground:
-    request = parse_request("torch", options)
+def survey(options: Options, parts: Sequence[str], own_rocblas: bool) -> Ground:
+    request = parse_request(ROCBLAS if own_rocblas else "torch", options)
     site = choose_site(request, request.targets, parts, None)
     fixed = options.copy()
     fixed["env"] = site.env.kind if request.env == "auto" else request.env

@@ -16,7 +16,7 @@ from rocforge._matrix.survey import Ground
 from rocforge._plan import Options
 from rocforge._plan.wanted import default_source
 from rocforge._recipes import project_recipe
-from rocforge._stack import Member, Stack
+from rocforge._stack import ROCBLAS, Member, Stack
 
 
 @dataclass(eq=False, kw_only=True)
@@ -70,10 +70,8 @@ def make_tasks(file: MatrixFile, contents: Contents, grounds: Sequence[Ground]) 
         tasks += _lane(contents, torch, python, gpus, ground, tasks)
     first: dict[tuple[str, str], Task] = {}
     for task in tasks:
-        if (
-            task.cell.status == "planned"
-            and (other := first.setdefault((task.key, task.cell.python), task)) != task
-        ):
+        python = "" if task.package.name == ROCBLAS else task.cell.python  # Its wheel serves any.
+        if task.cell.status == "planned" and (other := first.setdefault((task.key, python), task)) != task:
             task.twin = other
         task.needs = [each.twin or each for each in task.needs]
     return tasks
@@ -94,9 +92,7 @@ def _lane(
     options = ground.options | Options(python=python or None)
     python, version = python or ground.python, _torch_version(torch, ground) if torch else ""
     setup = [ground.env, ground.rocm, sorted(ground.build_targets), options.get("quick", False)]
-    base = (
-        lender.members["torch"].sha256 if lender else _identity(torch) if isinstance(torch, Package) else ""
-    )
+    base = lender.members["torch"].sha256 if lender else torch.identity if isinstance(torch, Package) else ""
     setup += [base, version, bool(torch) and options.get("lean", False)]
     # A package that needs no torch is built once, and serves the lanes of every torch.
     known = {
@@ -112,7 +108,7 @@ def _lane(
             package=package,
             options=options,
             env=ground.env,
-            key=fingerprint(_identity(package), setup, [each.key for each in needs]),
+            key=fingerprint(package.identity, setup, [each.key for each in needs]),
             lane=fingerprint(setup, python),
             folder=fingerprint(package.name, base, python),
             needs=needs,
@@ -137,15 +133,6 @@ def _remark(task: Task, ground: Ground) -> str:
             f"The torch of {task.lender.name} has no code for {', '.join(lacking)}; users need one that has."
         )
     return ""
-
-
-def _identity(package: Package) -> str:
-    wanted = package.wanted
-    fetched = wanted.copy.fetched() if wanted.copy and wanted.copy.source.kind == "git" else None
-    source = [wanted.copy.state, fetched and fetched.facts] if wanted.copy else None
-    # What a recipe says of its cost and its record changes no wheel.
-    recipe = replace(wanted.recipe, cost=project_recipe().cost, built=[], notes=[], summary="")
-    return fingerprint(recipe, wanted.version, source)
 
 
 def _torch_version(torch: Package | Stack, ground: Ground) -> str:

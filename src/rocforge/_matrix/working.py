@@ -1,6 +1,7 @@
 """One cell, on the machine that builds it."""
 
 import contextlib
+import errno
 import shutil
 import time
 from collections import Counter
@@ -20,6 +21,7 @@ from rocforge._plan import Options
 from rocforge._stack import Member, find_stack
 
 _stopped: set[str] = set()
+_BAD_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -38,6 +40,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     member: Member | None
     files: list[Parcel]
     remark: str
+    refused: bool = False
+    """It failed before its first step, which may be this machine's fault."""
 
 
 def work(order: Order, on_progress: Callable[[Progress], None] | None = None) -> Outcome:
@@ -61,12 +65,15 @@ def work(order: Order, on_progress: Callable[[Progress], None] | None = None) ->
             if any(seed.name == "torch" for seed in order.seeds):
                 options["torch"] = scratch.NAME
             wheel = build(package, out=out, yes=order.yes, on_progress=report, **options).wheels[-1]
-        except RocforgeError as error:
-            remark = f"{error.message.strip()}\n{error.fix}".strip()
-            return Outcome(member=None, files=_failed_log(names, began, out), remark=remark)
+        except Exception as error:  # Whatever one cell's source brings about, the others go on.
+            if isinstance(error, OSError) and error.errno in _BAD_DISK:
+                raise
+            log = _failed_log(names, began, out)
+            return Outcome(member=None, files=log, remark=_cause(error), refused=not names)
         finally:
             if order.session in _stopped:
                 scratch.remove()
+                remove_tree(session_folder(order.session))
         member = next(each for each in find_stack(scratch.NAME).members.values() if each.file == wheel.name)
         files = [wheel.with_suffix(".log"), wheel.with_suffix(".manifest.json"), wheel]
         remark = _cache_remark(_cache_counters(order.env) - before)
@@ -92,6 +99,12 @@ def _unpack(order: Order) -> str:
         return order.package
     link_or_copy(package, lasting := session_folder("sources") / package.name)
     return str(lasting)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, RocforgeError):
+        return f"{error.message.strip()}\n{error.fix}".strip()
+    return f"{type(error).__name__}: {error}\nTry this cell by itself, with `rocforge build`."
 
 
 def _failed_log(packages: set[str], began: float, out: Path) -> list[Parcel]:

@@ -1,4 +1,4 @@
-"""The table of the matrix that last built into a folder, for its index's page."""
+"""The table of the matrices that built into a folder, for its index's page."""
 
 from html import escape
 from pathlib import Path
@@ -20,6 +20,7 @@ class Row(msgspec.Struct, frozen=True):
     torch: str
     status: str
     reason: str
+    wheel: str = ""
 
 
 class _Record(msgspec.Struct):
@@ -28,8 +29,10 @@ class _Record(msgspec.Struct):
 
 def headline(reason: str) -> str:
     """The rest of a failure quotes the log, and is for the builder's eyes."""
-    first, second, *_ = [*reason.strip().splitlines(), "", ""]
+    first, second, *_ = lines = [*reason.strip().splitlines(), "", ""]
     line = f"{first} {second.removeprefix('- ')}" if first.endswith(":") else first
+    if cause := next((each for each in lines if each.startswith("Cause: ")), ""):
+        line = cause.removeprefix("Cause: ")
     return line.replace(str(home()), "ROCFORGE_HOME")[:300]
 
 

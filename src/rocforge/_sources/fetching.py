@@ -33,14 +33,14 @@ def missing_tools(source: Source, patches: Sequence[Path] = ()) -> list[str]:
     return [tool for tool in needed if not shutil.which(tool)]
 
 
-def source_state(source: Source) -> str:
+def source_state(source: Source, *, by_content: bool = False) -> str:
     """A digest that changes when the content does, as far as that can be known without the network."""
     path = Path(source.location)
     if source.kind == "archive":
         return _archive_hash(path)
     if source.kind == "folder":
         modules = submodules.recorded(path / ".git", path) if _head(path) else []
-        return fingerprint(folder_digest(path), [module.commit for module in modules])
+        return fingerprint(folder_digest(path, by_content=by_content), [module.commit for module in modules])
     commit = ""
     if source.kind == "git" and (repository := _local_repository(source)) and shutil.which("git"):
         check_git(source.location, source.ref)

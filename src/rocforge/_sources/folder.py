@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from rocforge import _home
 from rocforge._errors import InputError
+from rocforge._files import sha256_file
 from rocforge._sources import limits
 
 _NEVER_SOURCE = frozenset(
@@ -32,13 +33,14 @@ class Entry(NamedTuple):
     link: str = ""
 
 
-def folder_digest(root: Path) -> str:
+def folder_digest(root: Path, *, by_content: bool = False) -> str:
     digest = hashlib.sha256()
-    for name, _, status, link in _Walk(root):
+    for name, path, status, link in _Walk(root):
         if link:
             digest.update(os.fsencode(f"{name}\0{link}\0"))
         elif stat.S_ISREG(status.st_mode):
-            facts = f"{status.st_size} {status.st_mtime_ns} {status.st_mode & 0o100}"
+            version = sha256_file(Path(path)) if by_content else status.st_mtime_ns
+            facts = f"{status.st_size} {version} {status.st_mode & 0o100}"
             digest.update(os.fsencode(f"{name}\0{facts}\0"))
     return digest.hexdigest()
 
