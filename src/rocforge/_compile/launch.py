@@ -43,12 +43,6 @@ def main(folder: str, argv: list[str]) -> int:
         argv = _lower_optimisation(argv, launch.is_hip)
     if source and not launch.is_hip and os.environ.get(STRIPPED):
         argv = [*argv, "-g0"]
-    if source and "-o" in argv[:-1] and os.path.abspath(source) in json.loads(os.environ.get(SHARED, "[]")):
-        from .twins import compile_once  # Seldom needed, and slow to import.
-
-        return compile_once(
-            os.path.join(folder, "twins"), argv, launch.preprocess, lambda: launch.cached(argv)
-        )
     return launch.cached(argv)
 
 
@@ -85,14 +79,23 @@ class _Launch:
         remove(marker)
         return _exit_code(code, self.source)
 
-    def preprocess(self, argv: list[str]) -> int:
+    def run(self, argv: list[str], listing: str) -> int:
+        """``listing`` is where to write the files that the compile read, if anywhere."""
+        shared = json.loads(os.environ.get(SHARED, "[]"))
+        if not (self.source and "-o" in argv[:-1] and os.path.abspath(self.source) in shared):
+            return self._admitted(argv, listing)
+        from .twins import compile_once  # Seldom needed, and slow to import.
+
+        store = os.path.join(self.folder, "twins")
+        return compile_once(store, argv, listing, self._preprocess, lambda: self._admitted(argv, listing))
+
+    def _preprocess(self, argv: list[str]) -> int:
         (ticket := self._ticket()).enter(_USUAL_PEAK // 4)
         code = Runner(ticket)(argv, os.devnull)
         ticket.leave()
         return code
 
-    def run(self, argv: list[str], listing: str) -> int:
-        """``listing`` is where to write the files that the compile read, if anywhere."""
+    def _admitted(self, argv: list[str], listing: str) -> int:
         ticket = self._ticket()
         known = os.path.join(self.config["peaks"], hashlib.sha256(os.fsencode(self.name)).hexdigest()[:20])
         expected, alone = int(text) if (text := read(known)).isdigit() else _USUAL_PEAK, False

@@ -12,8 +12,13 @@ from .programs import remove
 
 
 def compile_once(
-    store: str, argv: list[str], preprocess: Callable[[list[str]], int], compile_it: Callable[[], int]
+    store: str,
+    argv: list[str],
+    listing: str,
+    preprocess: Callable[[list[str]], int],
+    compile_it: Callable[[], int],
 ) -> int:
+    """``listing``, if any, is where ``compile_it`` writes the files that it read."""
     output = argv[argv.index("-o") + 1]
     text = os.path.join(store, f"{os.getpid()}.text")
     os.makedirs(store, exist_ok=True)
@@ -27,12 +32,16 @@ def compile_once(
             digest = hashlib.sha256(file.read() + os.fsencode("\0".join(_other_flags(argv))))
     finally:
         remove(text)
-    made = os.path.join(store, digest.hexdigest())
+    made = os.path.join(store, digest.hexdigest() + ("-listed" if listing else ""))
     with open(made + ".lock", "ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if os.path.exists(made):
             shutil.copyfile(made, output)
+            if listing:
+                shutil.copyfile(made + ".d", listing)
         elif not (code := compile_it()):
+            if listing:
+                shutil.copyfile(listing, made + ".d")
             os.replace(shutil.copyfile(output, made + ".new"), made)
     return code
 
