@@ -10,7 +10,7 @@ NINJA_STATUS = "[%f/%t] "
 
 _STATUS = re.compile(r"\[(\d+)/(\d+)\] (.*)")
 # In PyTorch a HIP file takes about this many times as long as a host file.
-_HIP_WEIGHT = 6
+_HIP_WEIGHT = 4
 _SETTLING_STEPS = 8
 
 
