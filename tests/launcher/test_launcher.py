@@ -1,7 +1,7 @@
 import subprocess
 
 import pytest
-from launcher.launching import launcher
+from launcher.launching import launcher, records
 from synthetic_machines import write
 from synthetic_rocm import script
 
@@ -79,6 +79,25 @@ def test_a_precompiled_header_is_shared_and_follows_its_source(tmp_path, toolcha
     write(tmp_path, "heavy.h", "#pragma once\n#define VALUE 22\n")
     assert compile_expecting("c", 22).ok
     assert "static assertion failed" in compile_expecting("d", 1).output
+
+
+@pytest.mark.toolchain
+def test_modules_share_a_precompiled_header_unless_their_own_folder_hides_it(tmp_path, toolchain):
+    (sdk,) = find_sdks(toolchain.files)
+    start = [*launcher(tmp_path, "python3", precompile=[["heavy.h"]]), sdk.llvm / "bin/clang++"]
+    write(common := tmp_path / "with a space", "heavy.h", "#pragma once\n#define VALUE 1\n")
+
+    def headers_after(module, value, own=""):
+        source = write(tmp_path, f"{module}.cpp", f"#include <heavy.h>\nstatic_assert(VALUE == {value});\n")
+        write(tmp_path / module, "csrc/heavy.h" if own else "csrc/other.o", own)
+        result = toolchain.run([*start, "-Icsrc", "-I", common, "-c", source], cwd=tmp_path / module)
+        assert result.ok, result.output
+        return len(list(tmp_path.glob("launcher/pch/*.pch")))
+
+    assert headers_after("a", 1) == headers_after("b", 1) == 1
+    assert headers_after("c", 2, "#pragma once\n#define VALUE 2\n") == 2
+    assert headers_after("d", 3, "#pragma once\n#define VALUE 3\n") == 3
+    assert {record["how"] for record in records(tmp_path)} == {"precompiled"}
 
 
 def test_canaries_are_the_fragile_files_and_one_of_each_kind():

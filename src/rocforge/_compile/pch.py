@@ -22,7 +22,6 @@ _PATIENCE_SECONDS = 120
 _VALIDATE_ALL = "-fmodules-validate-system-headers"
 _HIP_WRAPPER = "__clang_hip_runtime_wrapper.h"
 _FOR_MSVC = r"(?m)^#ifdef _MSC_VER\s+(#(undef|define|pragma) .*\n\s*)+#endif"
-_FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-isysroot")
 _PER_FILE = ("-o", "-main-file-name", "-dependency-file", "-MT", "-fcuda-include-gpubinary", "-dumpdir")
 _PER_FILE_PREFIXES = ("-cuid=", "-fdebug-compilation-dir=", "-fcoverage-compilation-dir=")
 _PER_FILE_FLAGS = ("-emit-obj", "-sys-header-deps", "-MP", "-module-file-deps")
@@ -65,7 +64,8 @@ class Headers:
             code = self._run_jobs(jobs)
             if listing:
                 names = dict.fromkeys(name for each in lists for name in prerequisites(each))
-                write(listing, f"x: {' '.join(name for name in names if not name.startswith(self.store))}\n")
+                theirs = [name for name in names if not _unescaped(name).startswith(self.store)]
+                write(listing, f"x: {' '.join(theirs)}\n")
             return code
         except _Killed:
             return -9
@@ -79,7 +79,7 @@ class Headers:
         if self.call([*argv, "-###"], listing, {"TMPDIR": self.scratch}):
             return []
         return [
-            [re.sub(r"\\(.)", r"\1", word) for word in re.findall(r'"((?:[^"\\]|\\.)*)"', line)]
+            [_unescaped(word) for word in re.findall(r'"((?:[^"\\]|\\.)*)"', line)]
             for line in read(listing).split("\n")
             if line.startswith(' "')
         ]
@@ -98,9 +98,9 @@ class Headers:
                 known[name] = os.path.normpath(next(filter(os.path.exists, found), "")) in included
             return known[name]
 
-        # Each module of a setuptools package is compiled in a folder of its own.
-        folders = [path for flag, path in zip(job, job[1:]) if flag in _FOLDER_FLAGS]  # noqa: B905, RUF007
-        place = os.getcwd() if any(os.path.isdir(f) and not os.path.isabs(f) for f in folders) else ""
+        # Each module of a setuptools package is compiled in a folder of its own. That matters only if a
+        # header was found there.
+        place = "" if all(map(os.path.isabs, included - {os.path.normpath(job[-1])})) else os.getcwd()
         for names in self.choices:
             if all(map(is_included, names)):
                 text = preamble + "".join(f"#include <{name}>\n" for name in names)
@@ -120,7 +120,7 @@ class Headers:
             [*job, "-Eonly", "-sys-header-deps", "-MT", "x", "-dependency-file", listing], os.devnull
         ):
             return set()
-        return set(map(os.path.normpath, read(listing).split()))
+        return {os.path.normpath(_unescaped(name)) for name in prerequisites(listing)}
 
     def _make(self, stem: str, text: str, shared: list[str], language: str) -> bool:
         """The first compile that wants a header makes it: that costs little more than parsing it would.
@@ -159,6 +159,10 @@ class Headers:
                 return code if code > 0 or code == -9 else 1
         sys.stderr.buffer.write(read(messages).encode(errors="surrogateescape"))
         return 0
+
+
+def _unescaped(word: str) -> str:
+    return re.sub(r"\\(.)", r"\1", word)
 
 
 def _try_lock(descriptor: int) -> bool:
