@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -13,22 +14,31 @@ SHOW = (
 )
 
 
-@pytest.fixture
-def venv(tmp_path, index, monkeypatch):
+@pytest.fixture(params=["venv", "conda"])
+def venv(request, tmp_path, tmp_path_factory, index, monkeypatch):
     """Has a ROCm torch and a CPU build of the extension."""
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    folder = tmp_path / "my venv"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    if request.param == "venv":
+        folder = tmp_path / "my venv"
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+        monkeypatch.setenv("VIRTUAL_ENV", str(folder))
+    else:
+        if not shutil.which("micromamba"):
+            pytest.skip("micromamba is not installed")
+        folder, python = tmp_path / "conda", "python={}.{}".format(*sys.version_info)
+        create = ["micromamba", "create", "-qy", "--no-pyc", "-r", tmp_path_factory.getbasetemp() / "mamba"]
+        subprocess.run([*create, "-p", folder, "-c", "conda-forge", python, "pip"], check=True)
+        monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+        monkeypatch.setenv("CONDA_PREFIX", str(folder))
     have = [wheel(tmp_path, "torch", "2.6.0+own", hip="6.4"), wheel(tmp_path, "ops", "1.0+cpu")]
     assert open_target(folder).pip(*have).ok
     return folder
 
 
-def test_install_replaces_the_extension_and_protects_torch(tmp_path, venv, monkeypatch):
+def test_install_replaces_the_extension_and_protects_torch(tmp_path, venv):
     add_to_stack(
         tmp_path, [wheel(tmp_path, "torch", "2.6.0+rocm"), wheel(tmp_path, "ops", "1.0+rocm", needs=["easy"])]
     )
-    monkeypatch.setenv("VIRTUAL_ENV", str(venv))
     done = rocforge.install("ops", protect=True)
     assert done.packages == {"ops": "1.0+rocm", "easy": "1.0"}
     shown = subprocess.check_output([venv / "bin/python", "-c", SHOW], text=True)
