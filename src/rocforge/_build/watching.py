@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
@@ -27,7 +27,7 @@ def watching(build: Path, journal: Journal, step: str) -> Iterator[None]:
     def watch() -> None:
         saved = began
         while not stop.wait(_SAMPLE_SECONDS):
-            journal.peak_memory = max(journal.peak_memory, _resident())
+            journal.peak_memory = _peak(journal.peak_memory)
             if time.monotonic() - saved >= _SAVE_SECONDS:
                 save()
                 saved = time.monotonic()
@@ -44,10 +44,19 @@ def watching(build: Path, journal: Journal, step: str) -> Iterator[None]:
         save()
 
 
-def _resident() -> int:
-    """Of this process and all that it started. Pages that they share count more than once."""
-    total, own = 0, psutil.Process()
-    for process in (own, *own.children(recursive=True)):
-        with contextlib.suppress(psutil.Error):
-            total += process.memory_info().rss
-    return total
+def _peak(before: int) -> int:
+    """Of this process and all that it started. Pages that they share count once."""
+    own = psutil.Process()
+    processes = [own, *own.children(recursive=True)]
+
+    def total(size: Callable[[psutil.Process], int]) -> int:
+        found = 0
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                found += size(process)
+        return found
+
+    # The resident size is an upper bound, and much quicker to read.
+    if total(lambda process: process.memory_info().rss) <= before:
+        return before
+    return max(before, total(lambda process: process.memory_full_info().pss))
