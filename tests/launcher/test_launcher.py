@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -76,8 +77,11 @@ def test_a_precompiled_header_is_shared_and_follows_its_source(tmp_path, toolcha
     write(tmp_path, "heavy.h", "#pragma once\n#define VALUE 1\n")
     assert compile_expecting("a", 1).ok and compile_expecting("b", 1).ok
     assert len(list(tmp_path.glob("launcher/pch/*.pch"))) == (2 if ending == "hip" else 1)
-    write(tmp_path, "heavy.h", "#pragma once\n#define VALUE 22\n")
-    assert compile_expecting("c", 22).ok
+    os.utime(tmp_path / "heavy.h", (0, 10**9))
+    assert compile_expecting("b", 1).ok and records(tmp_path)[-1]["how"] == "precompiled"
+    write(tmp_path, "heavy.h", "#pragma once\n#define VALUE 2\n")
+    os.utime(tmp_path / "heavy.h", (0, 10**9))
+    assert compile_expecting("c", 2).ok
     assert "static assertion failed" in compile_expecting("d", 1).output
 
 

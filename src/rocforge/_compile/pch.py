@@ -20,6 +20,8 @@ _LONG_AGO = 10**9
 _PATIENCE_SECONDS = 120
 # Otherwise clang does not notice a change in a header that it found through -isystem.
 _VALIDATE_ALL = "-fmodules-validate-system-headers"
+# A header that was installed again has a new time, and the same content.
+_BY_CONTENT = "-fvalidate-ast-input-files-content"
 _HIP_WRAPPER = "__clang_hip_runtime_wrapper.h"
 _FOR_MSVC = r"(?m)^#ifdef _MSC_VER\s+(#(undef|define|pragma) .*\n\s*)+#endif"
 _PER_FILE = ("-o", "-main-file-name", "-dependency-file", "-MT", "-fcuda-include-gpubinary", "-dumpdir")
@@ -56,7 +58,8 @@ class Headers:
             for job, own_list in zip(passes, lists):  # noqa: B905
                 if preamble is not None and (header := self._header_for(job, preamble)):
                     self.used.append(header)
-                    job[2:-3] = [_VALIDATE_ALL, "-include-pch", header, *_without_wrapper(job[2:-3])]
+                    flags = [_VALIDATE_ALL, _BY_CONTENT, "-include-pch", header]
+                    job[2:-3] = [*flags, *_without_wrapper(job[2:-3])]
                 if listing:
                     job[2:2] = ["-sys-header-deps", "-MT", "x", "-dependency-file", own_list]
             if not (self.used or (listing and passes)):
@@ -140,7 +143,8 @@ class Headers:
                     # It becomes an input of this very compile, which ninja repeats if an input is newer.
                     os.utime(stem + ".new", (_LONG_AGO, _LONG_AGO))
                     os.replace(stem + ".new", stem + ".h")
-                make = ["-emit-pch", "-fpch-instantiate-templates", "-o", header, "-x", language, stem + ".h"]
+                make = ["-emit-pch", "-fpch-instantiate-templates", _BY_CONTENT]
+                make += ["-o", header, "-x", language, stem + ".h"]
                 if (code := self.call(shared + make, stem + ".log")) == -9:
                     raise _Killed
                 if code > 0:

@@ -2,7 +2,10 @@
 
 import datetime
 import logging
+import os
+import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -10,7 +13,7 @@ import msgspec
 from rocforge import _home
 from rocforge._env import Env
 from rocforge._errors import RocforgeError
-from rocforge._files import link_or_copy, remove_tree, update_file, write_json
+from rocforge._files import link_or_copy, remove_tree, update_file, write_atomic, write_json
 from rocforge._sdk import Sdk, make_view, view_variables
 from rocforge._stack.record import Member, Stack, load_stack
 from rocforge._stack.venv import Venv
@@ -31,16 +34,36 @@ class Assembly:
 
     def add(self, name: str, wheel: Path, member: Member) -> None:
         installed = self.stack.installed(member)
+        partial = installed.with_suffix(".partial")
         with _home.locked("stack", self.stack.name):
             if not (kept := self.stack.wheel(member)).exists():
                 link_or_copy(wheel, kept)
             if not installed.exists():
                 self.venv.create(self.stack.python)
-                partial = installed.with_suffix(".partial")
-                remove_tree(partial)
-                self.venv.install("--no-deps", "--no-index", "--target", partial, kept)
+                if not self._borrow(member, partial):
+                    remove_tree(partial)
+                    self.venv.install("--no-deps", "--no-index", "--target", partial, kept)
                 partial.rename(installed)
         self.added[name] = member
+
+    def _borrow(self, member: Member, folder: Path) -> bool:
+        """Link the files from another stack that has this wheel. For torch, pip takes many times as long."""
+        for name in _home.names("stack"):
+            if not (_home.folder("stack", name) / "packages" / member.sha256[:16]).exists():
+                continue
+            # Without waiting, since that stack's build may be waiting for this one.
+            with suppress(RocforgeError, OSError), _home.locked("stack", name, wait=False):
+                other = load_stack(name)
+                if other and other.python == self.stack.python and other.installed(member).exists():
+                    remove_tree(folder)
+                    shutil.copytree(other.installed(member), folder, symlinks=True, copy_function=os.link)
+                    for script in folder.glob("bin/*"):
+                        theirs, ours = os.fsencode(other.folder / "venv"), os.fsencode(self.venv.folder)
+                        if (text := script.read_bytes()).startswith(b"#!"):
+                            write_atomic(script, text.replace(theirs, ours))
+                            script.chmod(0o755)
+                    return True
+        return False
 
     def commit(self, sdk: Sdk, hipcc_flags: Sequence[str]) -> Stack:
         """Install what the new wheels need, and only then switch over to them."""

@@ -67,7 +67,9 @@ def _fetch_tests(target: Target, name: str, version: str) -> Path:
             tree, facts = _kept(
                 f"{name}-tests-{fingerprint(env.name, version)[:8]}",
                 f"Fetching the tests of {name} from Debian",
-                lambda dest: fetch_debian_source(env, package.debian, dest, logger.debug, upstream="upstream"),
+                lambda dest: fetch_debian_source(
+                    env, package.debian, dest, logger.debug, upstream="upstream"
+                ),
             )
             if version_tuple(facts["debian_package"].partition("_")[2]) == version_tuple(version):
                 return tree
