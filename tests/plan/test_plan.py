@@ -49,6 +49,11 @@ def test_on_the_host_the_default_is_upstreams_tag_and_is_called_unbuilt(sdk):
     assert package.source.endswith("pytorch@v2.9.1") and "only planned for" in package.evidence
 
 
+def test_an_unknown_rocm_is_not_taken_for_an_ancient_one():
+    (package,) = rocforge.plan("torch", gpus="gfx1010", env="container:not/pulled").packages
+    assert package.source.endswith("pytorch@v2.14.0")
+
+
 def test_the_route_follows_the_rocblas(tmp_path):
     native = rocforge.plan("torch", gpus="bc-250", rocm=rocm(tmp_path / "a", kernels=["gfx1010", "gfx1013"]))
     borrowed = rocforge.plan("torch", gpus="bc-250", rocm=rocm(tmp_path / "b", kernels=["gfx1010"]))

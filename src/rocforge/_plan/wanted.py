@@ -132,9 +132,9 @@ def same_version(one: str, other: str) -> bool:
 
 
 def _pick(table: dict[str, str], key: str) -> str:
-    """The entry for the newest key that is not past ``key``, or else the oldest."""
+    """The entry for the newest key that is not past ``key``, or else the oldest. With no key, the newest."""
     keys = sorted(table, key=version_tuple)
-    fitting = [each for each in keys if version_tuple(each) <= version_tuple(key)]
+    fitting = [each for each in keys if not key or version_tuple(each) <= version_tuple(key)]
     return table[fitting[-1] if fitting else keys[0]] if keys else ""
 
 
