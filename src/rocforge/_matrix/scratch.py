@@ -8,7 +8,7 @@ from msgspec import Struct
 from rocforge import _home
 from rocforge._build.provision import set_up
 from rocforge._errors import RocforgeError
-from rocforge._files import remove_tree, update_file
+from rocforge._files import fingerprint, remove_tree, update_file
 from rocforge._plan import Options, draft, parse_request
 from rocforge._stack import ROCBLAS, Assembly, Member, load_stack
 from rocforge._stack.record import SCRATCH
@@ -25,10 +25,15 @@ class Seed(Struct, frozen=True):
 
 
 def prepare(lane: str, seeds: list[Seed], options: Options, *, yes: bool) -> None:
-    marker = _home.folder("stack", NAME) / "lane"
-    if not (marker.is_file() and marker.read_text() == lane):
-        remove()
-        update_file(marker, lane)
+    folder = _home.folder("stack", NAME)
+    python = fingerprint([options.get(key) for key in ("env", "rocm", "mirror", "python")])
+    before = marker.read_text() if (marker := folder / "lane").is_file() else ""
+    if before != (now := f"{python} {lane}"):
+        if not before.startswith(python):
+            remove()
+        # For another GPU, the virtual environment and an unpacked torch still serve.
+        (folder / "stack.json").unlink(missing_ok=True)
+        update_file(marker, now)
     members = stack.members if (stack := load_stack(NAME)) else {}
     if not (missing := [seed for seed in seeds if members.get(seed.name) != seed.member]):
         return
