@@ -66,7 +66,7 @@ def test_a_program_that_never_reaches_the_gpu(tmp_path, text, status, said):
 @pytest.mark.toolchain
 def test_the_real_compiler_builds_it_and_the_real_runtime_answers(toolchain):
     place = toolchains.examine(
-        toolchain.files, toolchain, find_sdks(toolchain.files)[0], Distro(), ["gfx1010"]
+        toolchain.files, toolchain, find_sdks(toolchain.files)[0], Distro(), ["gfx1010"], toolchain.name
     )
     assert place.works and "trial-compile" in [check.id for check in place.checks]
     check = toolchains.run_kernel(place, observe(), [], {"ROCR_VISIBLE_DEVICES": ""})

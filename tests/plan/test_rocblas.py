@@ -33,6 +33,9 @@ def sdk(tmp_path):
 def source(tmp_path):
     write(tmp_path, "rocBLAS/library/include/rocblas.h")
     write(
+        tmp_path, "rocBLAS/rocblas-types.h", "enum rocblas_status { rocblas_status_excluded_from_build };\n"
+    )
+    write(
         tmp_path, "rocBLAS/library/src/handle.cpp", "#include <hip/hip_runtime.h>\n__global__ void k() {}\n"
     )
     write(tmp_path, "rocBLAS/library/src/tensile_host.cpp", '"gfx803" "gfx1012"')

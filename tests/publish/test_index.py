@@ -94,7 +94,7 @@ def test_an_update_is_whole_or_does_not_happen(house, add, monkeypatch):
     first.unlink()
     add("b", "1", "gfx1030")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(indexing, "front_page", lambda _: 1 / 0)
+        patch.setattr(indexing, "front_page", lambda *_: 1 / 0)
         rocforge.index(house)
     assert sorted(simple.rglob("*")) == before
     assert channels(house) == {"rocm6_gfx1030": ["b-1"]} and not list(house.rglob("a-1*"))

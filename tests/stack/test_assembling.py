@@ -1,9 +1,13 @@
+import shutil
 import subprocess
+import sys
 import zipfile
 
 from wheels import add_to_stack, wheel
 
 import rocforge
+from rocforge._env import HostEnv
+from rocforge._stack import Venv
 
 
 def test_stacks_share_a_wheels_files_and_do_not_need_each_other(tmp_path, index):
@@ -19,3 +23,11 @@ def test_stacks_share_a_wheels_files_and_do_not_need_each_other(tmp_path, index)
     rocforge.clean(["stack:first"])
     assert not first.exists()
     assert subprocess.check_output([second / "bin/where"], text=True) == f"{stacks[1].folder}/venv\n"
+
+
+def test_a_virtual_environment_that_was_cut_short_is_made_again(tmp_path):
+    (venv := Venv(HostEnv(), tmp_path / "venv", print)).create(sys.executable)
+    (venv.folder / "rocforge-ready").unlink()
+    shutil.rmtree(venv.site / "pip")
+    venv.create(sys.executable)
+    assert subprocess.check_output([venv.python, "-m", "pip", "--version"]).startswith(b"pip ")

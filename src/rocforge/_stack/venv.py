@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from rocforge._env import Env
-from rocforge._files import update_file
+from rocforge._files import remove_tree, update_file
 from rocforge._home import home
 
 _PIP_FIX = "Check the network and pip's settings, then run the same command again."
@@ -21,8 +21,9 @@ class Venv:
         return next(self.folder.glob("lib/python*/site-packages"))
 
     def create(self, python: str, *, pip: bool = True) -> None:
-        """Make it, or finish making it. What is installed stays."""
+        """Make it, unless it is there."""
         if not (done := self.folder / "rocforge-ready").exists():
+            remove_tree(self.folder)  # venv would take half a pip for a whole one.
             options = [] if pip else ["--without-pip"]
             made = self.env.run([python, "-m", "venv", *options, self.folder], on_line=self.log)
             made.check("Making a virtual environment", "`rocforge doctor` checks that Python.")
