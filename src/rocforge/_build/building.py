@@ -49,7 +49,8 @@ def build(
     folder = _usable(Path(os.path.abspath(os.path.expanduser(out))))
     current = _ready(draft(request), yes)
     plan, site = current.plan, current.site
-    assert site.sdk and site.tools
+    assert site.sdk and site.tools and site.trials
+    site.trials.keep()
     for reason in plan.reasons:
         logger.info("%s", reason)
     for warning in plan.warnings:

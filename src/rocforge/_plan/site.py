@@ -20,8 +20,9 @@ from rocforge._machine.distro import read_distro
 from rocforge._plan import destination
 from rocforge._plan.base_torch import OwnTorch, active_python
 from rocforge._plan.request import Request
+from rocforge._plan.trials import Trials, try_compilers
 from rocforge._plan.wanted import builds_rocblas
-from rocforge._sdk import Python, Sdk, Toolchain, find_sdks, probe_python, probe_toolchain, read_sdk
+from rocforge._sdk import Python, Sdk, Toolchain, find_sdks, probe_python, read_sdk
 from rocforge._stack import Stack, stack_with_rocblas
 from rocforge._text import version_tuple
 
@@ -43,6 +44,7 @@ class Site:
     rocblas_from: Stack | None = None
     """The stack that has that rocBLAS, if it was built earlier."""
     why: str = _ASKED
+    trials: Trials | None = None
     tools: Toolchain | None = None
     python: Python | None = None
     sysroot: Tool | None = None
@@ -145,10 +147,8 @@ def _probe(request: Request, site: Site) -> Site:
     if site.python or site.downloads or not site.env.enterable:
         return site
     if site.sdk:
-        site.tools = probe_toolchain(site.env, site.sdk)
-        site.checks = checks.compiler_checks(
-            site.env, site.sdk, site.tools, site.distro, site.route.build_targets
-        )
+        site.trials = try_compilers(site.env, site.sdk, site.distro, site.route.build_targets)
+        site.tools, site.checks = site.trials.tools, list(site.trials.checks)
     else:
         fix = "Name one with --rocm, or use --env debian, which brings its own."
         site.checks = [Check("rocm-found", "fail", f"The {site.env.kind} has no ROCm.", fix)]
