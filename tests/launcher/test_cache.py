@@ -1,8 +1,7 @@
 """With the real ccache and the real compiler."""
 
 import os
-import subprocess
-import sys
+import time
 
 import pytest
 from launcher.launching import launcher, records
@@ -66,17 +65,25 @@ def test_objects_are_shared_between_folders_and_never_stale(tmp_path, toolchain)
     assert [compile_anew("a.hip", "-O1", sets=[])[0] for _ in range(2)] == ["plain", "plain"]
 
 
-def test_compilers_and_device_libraries_count_by_content_not_by_time(tmp_path):
+def test_compilers_and_device_libraries_count_by_content_not_by_time(tmp_path, capsys, monkeypatch):
     compiler, library = script(tmp_path, "clang", "#!/bin/sh\n"), write(tmp_path, "bitcode/ocml.bc", "1")
 
+    memo = tmp_path / "memo"
+
     def digest():
-        return subprocess.check_output([sys.executable, "-I", identity.__file__, compiler, library.parent])
+        identity.main(str(memo), [str(compiler), str(library.parent)])
+        return capsys.readouterr().out
 
     seen = [digest()]
+    assert not memo.exists(), "files this new could change again within one time stamp"
+    monkeypatch.setattr(identity, "_TICK_SECONDS", -1)
     os.utime(compiler, (0, 0))
-    assert digest() == seen[0]
+    os.utime(library, (0, 0))
+    assert [digest(), digest()] == seen * 2 and len(list(memo.iterdir())) == 1
     for changed in (compiler, library):
-        changed.write_text(changed.read_text() + "2")
+        time.sleep(0.05)
+        changed.write_text(changed.read_text()[:-1] + "2")
+        os.utime(changed, (0, 0))
         seen.append(digest())
     assert len(set(seen)) == 3
 

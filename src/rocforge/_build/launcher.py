@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from rocforge import _compile
+from rocforge import _compile, _home
 from rocforge._build.workshop import Workshop
 from rocforge._files import fingerprint, remove_tree, update_file
 from rocforge._plan.measured import measured_folder
@@ -113,7 +113,8 @@ def _compilers(shop: Workshop) -> str:
     programs += [f"{sdk.llvm}/bin/{name}" for name in ("clang", "lld", "clang-offload-bundler")]
     programs += [f"{sdk.hipcc}{ending}" for ending in ("", ".pl", ".bin")]
     script = shop.launcher / "compile_launcher/identity.py"
-    result = shop.env.run([shop.python.executable, "-I", script, *programs, str(sdk.bitcode)])
+    memo = _home.folder("cache", "digests") / shop.env.name
+    result = shop.env.run([shop.python.executable, "-I", script, memo, *programs, str(sdk.bitcode)])
     return result.check("Reading the compilers", "--no-accel builds without the cache.").split()[-1]
 
 
