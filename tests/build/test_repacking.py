@@ -22,3 +22,16 @@ def test_a_wheel_gets_a_true_name_and_loses_the_run_paths_of_its_build(tmp_path,
     text = zipfile.ZipFile(after).read("demo-1.0+rocm6.4.gfx1010.dist-info/METADATA")
     assert text == metadata.replace(b"1.0\n", b"1.0+rocm6.4.gfx1010\n")
     assert repack(after, found, "rocm6.4.gfx1010", "2.36") is None
+
+
+def test_the_same_files_make_the_same_wheel_on_any_day(tmp_path):
+    def made_in(year):
+        (tmp_path / str(year)).mkdir()
+        first = wheel(tmp_path, {"demo/x.py": b""})
+        dated = tmp_path / str(year) / first.name
+        with zipfile.ZipFile(first) as source, zipfile.ZipFile(dated, "w") as target:
+            for name in source.namelist():
+                target.writestr(zipfile.ZipInfo(name, (year, 1, 1, 0, 0, 0)), source.read(name))
+        return repack(dated, rocforge.audit(dated), "rocm6.4.gfx1010", "2.36").read_bytes()
+
+    assert made_in(2020) == made_in(2024)

@@ -83,8 +83,8 @@ def _drop_run_paths(file: Path, library: Library) -> None:
 
 
 def _copy(content: IO[bytes], like: ZipInfo, target: ZipFile, path: str) -> tuple[str, str, str]:
-    """Returns the file's row in RECORD."""
-    info, digest = ZipInfo(path, like.date_time), hashlib.sha256()
+    """Returns the file's row in RECORD. Without dates, the same files make the same wheel."""
+    info, digest = ZipInfo(path), hashlib.sha256()
     info.external_attr, info.file_size, info.compress_type = like.external_attr, like.file_size, ZIP_DEFLATED
     with target.open(info, "w") as written:
         while chunk := content.read(MIB):

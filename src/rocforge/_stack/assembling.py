@@ -82,7 +82,10 @@ class Assembly:
             # Removed by hand or by a clean that was cut short, the venv needs everything again.
             whole = (filled := self.venv.folder / "rocforge-filled").exists()
             self.venv.create(stack.python)
-            if new := [each for name, each in stack.members.items() if not whole or before.get(name) != each]:
+            served = before if whole else {}
+            if new := [
+                each for name, each in stack.members.items() if _asks_anew(stack, each, served.get(name))
+            ]:
                 self._install_requirements(stack, new)
             filled.touch()
             make_view(self.venv.env.files, sdk, view, hipcc_flags)
@@ -118,6 +121,14 @@ def require_whole(stack: Stack) -> None:
     parts = [stack.folder / "venv/pyvenv.cfg", *map(stack.installed, stack.members.values())]
     if lost := next((path for path in parts if not path.exists()), None):
         raise RocforgeError(f"The stack {stack.name} has lost {lost}.", "Run its build command again.")
+
+
+def _asks_anew(stack: Stack, member: Member, old: Member | None) -> bool:
+    """Another build of the same version mostly needs nothing that is not there, and pip is slow to say so."""
+    if not old or old.version != member.version or not stack.wheel(old).exists():
+        return old != member
+    now, before = (wheel_requirements([stack.wheel(each)], without=()) for each in (member, old))
+    return now != before
 
 
 def _constraints(stack: Stack) -> str:
