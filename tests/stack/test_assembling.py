@@ -7,7 +7,7 @@ from wheels import add_to_stack, wheel
 
 import rocforge
 from rocforge._env import HostEnv
-from rocforge._stack import Venv
+from rocforge._stack import Assembly, Venv
 
 
 def test_stacks_share_a_wheels_files_and_do_not_need_each_other(tmp_path, index):
@@ -31,3 +31,13 @@ def test_a_virtual_environment_that_was_cut_short_is_made_again(tmp_path):
     shutil.rmtree(venv.site / "pip")
     venv.create(sys.executable)
     assert subprocess.check_output([venv.python, "-m", "pip", "--version"]).startswith(b"pip ")
+
+
+def test_another_build_of_a_version_asks_pip_only_if_its_requirements_changed(tmp_path, index, monkeypatch):
+    asked = []
+    monkeypatch.setattr(Assembly, "_install_requirements", lambda self, stack, new: asked.append(len(new)))
+    builds = [{"code": "x = 1"}, {"code": "x = 2"}, {"code": "x = 2", "needs": ["other"]}]
+    for number, (build, expected) in enumerate(zip(builds, [[1], [1], [1, 1]], strict=True)):
+        stack = add_to_stack(tmp_path, [wheel(tmp_path / str(number), "thing", "1.0", **build)], torch="")
+        assert asked == expected
+        assert build["code"] in (stack.installed(stack.members["thing"]) / "thing/__init__.py").read_text()
