@@ -104,6 +104,21 @@ def test_modules_share_a_precompiled_header_unless_their_own_folder_hides_it(tmp
     assert {record["how"] for record in records(tmp_path)} == {"precompiled"}
 
 
+@pytest.mark.toolchain
+@pytest.mark.parametrize(("body", "how"), [("", "precompiled"), ("#pragma omp parallel\n{}", "plain")])
+def test_the_openmp_pass_is_left_out_only_where_it_does_nothing(tmp_path, toolchain, body, how):
+    """That pass removes an empty parallel region, which here is hidden in a header."""
+    (sdk,) = find_sdks(toolchain.files)
+    write(tmp_path, "heavy.h", f"#pragma once\ninline void work() {{\n{body}\n}}\n")
+    write(tmp_path, "a.cpp", "#include <heavy.h>\nvoid call() { work(); }\n")
+    command = [sdk.llvm / "bin/clang++", "-O2", "-fopenmp", "-I", tmp_path, "-c", "a.cpp", "-o"]
+    start = launcher(tmp_path, "python3", precompile=[["heavy.h"]])
+    assert toolchain.run([*start, *command, "ours.o"], cwd=tmp_path).ok
+    assert toolchain.run([*command, "plain.o"], cwd=tmp_path).ok
+    assert (tmp_path / "ours.o").read_bytes() == (tmp_path / "plain.o").read_bytes()
+    assert records(tmp_path)[-1]["how"] == how
+
+
 def test_canaries_are_the_fragile_files_and_one_of_each_kind():
     objects = [
         "CXX a.dir/1.cpp.o",

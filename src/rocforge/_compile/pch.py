@@ -14,6 +14,7 @@ import re
 import sys
 import time
 
+from . import openmp
 from .programs import Runner, prerequisites, read, remove, write
 
 _LONG_AGO = 10**9
@@ -56,10 +57,8 @@ class Headers:
             passes = [job for job in jobs if job[1:2] == ["-cc1"] and job[-3:] in languages]
             lists = [os.path.join(self.scratch, f"{number}.d") for number in range(len(passes))]
             for job, own_list in zip(passes, lists):  # noqa: B905
-                if preamble is not None and (header := self._header_for(job, preamble)):
-                    self.used.append(header)
-                    flags = [_VALIDATE_ALL, _BY_CONTENT, "-include-pch", header]
-                    job[2:-3] = [*flags, *_without_wrapper(job[2:-3])]
+                if preamble is not None:
+                    self._shorten(job, preamble)
                 if listing:
                     job[2:2] = ["-sys-header-deps", "-MT", "x", "-dependency-file", own_list]
             if not (self.used or (listing and passes)):
@@ -87,11 +86,18 @@ class Headers:
             if line.startswith(' "')
         ]
 
-    def _header_for(self, job: list[str], preamble: str) -> str:
+    def _shorten(self, job: list[str], preamble: str) -> None:
         shared = _shared_flags(job[:-3])
         if "-include" in _without_wrapper(shared) or "-include-pch" in shared:
-            return ""
+            return
         included = self._included_files(shared + job[-3:])
+        if header := self._header_for(job, shared, included, preamble):
+            self.used.append(header)
+            job[2:-3] = [_VALIDATE_ALL, _BY_CONTENT, "-include-pch", header, *_without_wrapper(job[2:-3])]
+        if openmp.seems_unused(job, included):
+            job[2:2] = openmp.SKIP
+
+    def _header_for(self, job: list[str], shared: list[str], included: set[str], preamble: str) -> str:
         search = [path for flag, path in zip(job, job[1:]) if flag in ("-I", "-isystem")]  # noqa: B905, RUF007
         known: dict[str, bool] = {}
 
@@ -161,6 +167,8 @@ class Headers:
                     for header in self.used:
                         remove(header)
                 return code if code > 0 or code == -9 else 1
+            if openmp.wrongly_skipped(job):
+                return 1
         sys.stderr.buffer.write(read(messages).encode(errors="surrogateescape"))
         return 0
 
