@@ -141,4 +141,4 @@ def test_the_time_left_counts_gpu_files_for_more(monkeypatch):
             meter(f"[{number}/11] {description}")
         return seen[-1].seconds_left
 
-    assert left("CXX") == pytest.approx(10) and left("HIPCC") > 30
+    assert left("CXX") == pytest.approx(10) and left("HIPCC") > 30 and left("C") < 2

@@ -9,8 +9,8 @@ import msgspec
 NINJA_STATUS = "[%f/%t] "
 
 _STATUS = re.compile(r"\[(\d+)/(\d+)\] (.*)")
-# In PyTorch a HIP file takes about this many times as long as a host file.
-_HIP_WEIGHT = 4
+# In PyTorch, against a C++ file of its own. Third-party code, C files and other steps are short.
+_HIP_WEIGHT, _SHORT_WEIGHT = 4, 0.1
 _SETTLING_STEPS = 8
 
 
@@ -51,4 +51,8 @@ class Meter:
 
 
 def _weight(description: str) -> float:
-    return _HIP_WEIGHT if description.startswith("Building HIP") else 1
+    if description.startswith("Building HIP"):
+        return _HIP_WEIGHT
+    return (
+        1 if description.startswith("Building CXX") and "third_party/" not in description else _SHORT_WEIGHT
+    )
