@@ -1,11 +1,15 @@
 """Time a seeded sample of an optimised lean torch's compiles against upstream's own way.
 
     python benchmarks/torch_sample.py [--files 100] [--seed 1] [--gpu GPU] [--second GPU] [--keep DIR]
+                                      [--all-headers SECONDS]
 
 Three build folders are configured, untimed, and their headers generated. ninja then compiles the sample in
 each: with --no-accel; cold with all acceleration, which pays for every precompiled header that it needs; and
 for a second target from the cache. Last, the same compiler does the sample without precompiled headers, and
 the objects are compared. Run it on a quiet machine. Exits 1 if machine code differs.
+
+--all-headers is what headers.py says of a whole build. With it, the cold time is also given with the sample's
+share of that in place of the headers that it made.
 """
 
 import argparse
@@ -21,6 +25,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from headers import header_seconds
 from object_code import differences
 
 import rocforge
@@ -93,6 +98,7 @@ def main() -> int:
     parser.add_argument("--gpu", default="gfx1010")
     parser.add_argument("--second", default="gfx1030")
     parser.add_argument("--keep", type=Path, help="a folder for the objects that are compared")
+    parser.add_argument("--all-headers", type=float, metavar="SECONDS")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
 
@@ -107,6 +113,12 @@ def main() -> int:
         with configured(gpus=arguments.gpu, fresh=True) as fast:
             ours = compile_sample(fast, sample)
             print(f"Ours, cold: {ours:.0f} s, {upstream / ours:.2f}x ({tally(fast)})")
+            made = header_seconds(fast.launcher)
+            print(f"It made {len(made)} headers in {sum(made):.0f} s")
+            if arguments.all_headers:
+                share = arguments.all_headers * len(sample) / len(everything)
+                fair = ours + (share - sum(made)) / fast.jobs
+                print(f"With its share of all headers, {share:.0f} s: {fair:.0f} s, {upstream / fair:.2f}x")
             same = compare_without_headers(fast, sample, keep)
         with configured(gpus=arguments.second, rebuild=True) as second:
             again = compile_sample(second, sample)
