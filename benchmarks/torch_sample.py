@@ -8,8 +8,8 @@ each: with --no-accel; cold with all acceleration, which pays for every precompi
 for a second target from the cache. Last, the same compiler does the sample without precompiled headers, and
 the objects are compared. Run it on a quiet machine. Exits 1 if machine code differs.
 
---all-headers is what headers.py says of a whole build. With it, the cold time is also given with the sample's
-share of that in place of the headers that it made.
+A sample needs most of the headers that a whole build does, so it is also timed with those ready, still
+without the cache. --all-headers is what headers.py says of a whole build: the sample's share of it is added.
 """
 
 import argparse
@@ -115,9 +115,13 @@ def main() -> int:
             print(f"Ours, cold: {ours:.0f} s, {upstream / ours:.2f}x ({tally(fast)})")
             made = header_seconds(fast.launcher)
             print(f"It made {len(made)} headers in {sum(made):.0f} s")
+            for name in sample:
+                (fast.cmake_build / name).unlink()
+            ready = compile_sample(fast, sample)
+            print(f"Ours, headers ready: {ready:.0f} s, {upstream / ready:.2f}x ({tally(fast)})")
             if arguments.all_headers:
                 share = arguments.all_headers * len(sample) / len(everything)
-                fair = ours + (share - sum(made)) / fast.jobs
+                fair = ready + share / fast.jobs
                 print(f"With its share of all headers, {share:.0f} s: {fair:.0f} s, {upstream / fair:.2f}x")
             same = compare_without_headers(fast, sample, keep)
         with configured(gpus=arguments.second, rebuild=True) as second:
