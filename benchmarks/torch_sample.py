@@ -123,10 +123,10 @@ def main() -> int:
                 share = arguments.all_headers * len(sample) / len(everything)
                 fair = ready + share / fast.jobs
                 print(f"With its share of all headers, {share:.0f} s: {fair:.0f} s, {upstream / fair:.2f}x")
+            with configured(gpus=arguments.second, rebuild=True) as other:
+                again = compile_sample(other, sample)
+                print(f"For {arguments.second}: {again:.0f} s, {upstream / again:.1f}x ({tally(other)})")
             same = compare_without_headers(fast, sample, keep)
-        with configured(gpus=arguments.second, rebuild=True) as second:
-            again = compile_sample(second, sample)
-            print(f"For {arguments.second}: {again:.0f} s, {upstream / again:.1f}x ({tally(second)})")
     return 0 if same else 1
 
 
