@@ -10,7 +10,7 @@ import msgspec
 from rocforge._audit import Audit, audit, destination
 from rocforge._build.kept import supply
 from rocforge._build.repacking import repack
-from rocforge._build.workshop import Workshop
+from rocforge._build.workshop import COLLECT_SELDOM, Workshop
 from rocforge._errors import RocforgeError
 from rocforge._files import remove_tree
 from rocforge._machine import glibc_version
@@ -20,8 +20,9 @@ from rocforge._text import version_tuple
 logger = logging.getLogger(__name__)
 
 _IMPORT_SECONDS = 600
-_IMPORT = """
+_IMPORT = f"""
 import ctypes, importlib, json, os, sys
+{COLLECT_SELDOM}
 modules, libraries, check = json.loads(sys.argv[1])
 for module in modules:
     importlib.import_module(module)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rocforge import _compile, _home
-from rocforge._build.workshop import Workshop
+from rocforge._build.workshop import COLLECT_SELDOM, Workshop
 from rocforge._files import fingerprint, remove_tree, update_file
 from rocforge._plan.measured import measured_folder
 from rocforge._recipes import project_recipe
@@ -97,7 +97,7 @@ def write_launcher(shop: Workshop) -> None:
 def hook_setuptools(shop: Workshop) -> None:
     """In the process that runs the build backend, and in no other."""
     modules = f"(sys.path.append({str(shop.launcher)!r}), __import__('compile_launcher.modules'))[1].modules"
-    load = f"{modules}.install({shop.job.digest!r})"
+    load = f"{COLLECT_SELDOM} and {modules}.install({shop.job.digest!r})"
     line = f"import sys; b'_in_process.py' in open('/proc/self/cmdline', 'rb').read() and {load}\n"
     wanted = shop.request.accel and shop.job.backend == "pep517"
     update_file(shop.venv.site / "zzz-rocforge-modules.pth", line if wanted else "")

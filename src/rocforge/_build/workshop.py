@@ -15,6 +15,9 @@ from rocforge._plan.destination import sysroot_flags
 from rocforge._process import Argv
 from rocforge._stack import Member, Venv, required_names, wheel_requirements
 
+# A Python expression. A sixth of importing torch goes to the garbage collector, at the start and at exit.
+COLLECT_SELDOM = "((gc := __import__('gc')).set_threshold(10**6), __import__('atexit').register(gc.freeze))"
+
 
 class CommandFailed(Exception):
     """Its cause is in the log."""
