@@ -1,7 +1,7 @@
 """Time a seeded sample of an optimised lean torch's compiles against upstream's own way.
 
     python benchmarks/torch_sample.py [--files 100] [--seed 1] [--gpu GPU] [--second GPU] [--keep DIR]
-                                      [--all-headers SECONDS]
+                                      [--all-headers COUNT]
 
 Three build folders are configured, untimed, and their headers generated. ninja then compiles the sample in
 each: with --no-accel; cold with all acceleration, which pays for every precompiled header that it needs; and
@@ -9,13 +9,15 @@ for a second target from the cache. Last, the same compiler does the sample with
 the objects are compared. Run it on a quiet machine. Exits 1 if machine code differs.
 
 A sample needs most of the headers that a whole build does, so it is also timed with those ready, still
-without the cache. --all-headers is what headers.py says of a whole build: the sample's share of it is added.
+without the cache. --all-headers is how many a whole build makes, which headers.py says. The sample's share of
+them is added, at the mean time that a header took in this run.
 """
 
 import argparse
 import json
 import random
 import shutil
+import statistics
 import sys
 import tempfile
 import time
@@ -98,7 +100,7 @@ def main() -> int:
     parser.add_argument("--gpu", default="gfx1010")
     parser.add_argument("--second", default="gfx1030")
     parser.add_argument("--keep", type=Path, help="a folder for the objects that are compared")
-    parser.add_argument("--all-headers", type=float, metavar="SECONDS")
+    parser.add_argument("--all-headers", type=int, metavar="COUNT")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
 
@@ -120,7 +122,7 @@ def main() -> int:
             ready = compile_sample(fast, sample)
             print(f"Ours, headers ready: {ready:.0f} s, {upstream / ready:.2f}x ({tally(fast)})")
             if arguments.all_headers:
-                share = arguments.all_headers * len(sample) / len(everything)
+                share = arguments.all_headers * statistics.mean(made) * len(sample) / len(everything)
                 fair = ready + share / fast.jobs
                 print(f"With its share of all headers, {share:.0f} s: {fair:.0f} s, {upstream / fair:.2f}x")
             with configured(gpus=arguments.second, rebuild=True) as other:
