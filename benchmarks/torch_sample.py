@@ -5,7 +5,7 @@
 
 Three build folders are configured, untimed, and their headers generated. ninja then compiles the sample in
 each: with --no-accel; cold with all acceleration, which pays for every precompiled header that it needs; and
-for a second target from the cache. Last, the same compiler does the sample without precompiled headers, and
+for a second target from the cache. The second folder also does the sample without precompiled headers, and
 the objects are compared. Run it on a quiet machine. Exits 1 if machine code differs.
 
 A sample needs most of the headers that a whole build does, so it is also timed with those ready, still
@@ -125,10 +125,11 @@ def main() -> int:
                 share = arguments.all_headers * statistics.mean(made) * len(sample) / len(everything)
                 fair = ready + share / fast.jobs
                 print(f"With its share of all headers, {share:.0f} s: {fair:.0f} s, {upstream / fair:.2f}x")
-            with configured(gpus=arguments.second, rebuild=True) as other:
-                again = compile_sample(other, sample)
-                print(f"For {arguments.second}: {again:.0f} s, {upstream / again:.1f}x ({tally(other)})")
             same = compare_without_headers(fast, sample, keep)
+        # The target does not name the folder, so this must wait until the last one is gone.
+        with configured(gpus=arguments.second) as other:
+            again = compile_sample(other, sample)
+            print(f"For {arguments.second}: {again:.0f} s, {upstream / again:.1f}x ({tally(other)})")
     return 0 if same else 1
 
 
