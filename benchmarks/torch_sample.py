@@ -81,7 +81,8 @@ def compare_without_headers(shop: Workshop, sample: list[str], keep: Path) -> bo
         stem = f"{number}-{Path(name).name}"
         pairs.append((shutil.move(shop.cmake_build / name, keep / f"{stem}.with"), keep / f"{stem}.without"))
     config = shop.launcher / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"precompile": [], "cache": ""}))
+    # The cache stays on, since it adds flags. A fresh build takes nothing from it.
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"precompile": []}))
     print(f"Without precompiled headers: {compile_sample(shop, sample):.0f} s ({tally(shop)})")
     kinds = Counter[str]()
     for name, (one, other) in zip(sample, pairs, strict=True):
