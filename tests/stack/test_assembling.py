@@ -7,7 +7,7 @@ from wheels import add_to_stack, wheel
 
 import rocforge
 from rocforge._env import HostEnv
-from rocforge._stack import Assembly, Venv
+from rocforge._stack import Assembly, Venv, required_names
 
 
 def test_stacks_share_a_wheels_files_and_do_not_need_each_other(tmp_path, index):
@@ -41,3 +41,10 @@ def test_another_build_of_a_version_asks_pip_only_if_its_requirements_changed(tm
         stack = add_to_stack(tmp_path, [wheel(tmp_path / str(number), "thing", "1.0", **build)], torch="")
         assert asked == expected
         assert build["code"] in (stack.installed(stack.members["thing"]) / "thing/__init__.py").read_text()
+
+
+def test_a_wheel_built_again_in_the_same_place_is_read_again(tmp_path):
+    first = wheel(tmp_path / "first", "thing", "1.0", needs=["one"])
+    assert required_names(first) == ["one"]
+    wheel(tmp_path / "second", "thing", "1.0", needs=["two"]).replace(first)
+    assert required_names(first) == ["two"]

@@ -4,6 +4,7 @@ import email
 import re
 import zipfile
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -16,12 +17,8 @@ def wheel_requirements(wheels: Iterable[Path], *, without: Collection[str]) -> l
     """What these wheels need from an index, extras aside. ``without`` are the names that we provide."""
     found = []
     for wheel in wheels:
-        with zipfile.ZipFile(wheel) as archive:
-            name = next(
-                n for n in archive.namelist() if n.count("/") == 1 and n.endswith(".dist-info/METADATA")
-            )
-            lines = email.message_from_bytes(archive.read(name)).get_all("Requires-Dist", [])
-        for line in lines:
+        state = wheel.stat()
+        for line in _requires(wheel, (state.st_ino, state.st_size, state.st_ctime_ns)):
             try:
                 requirement = Requirement(line)
             except InvalidRequirement as error:
@@ -33,6 +30,14 @@ def wheel_requirements(wheels: Iterable[Path], *, without: Collection[str]) -> l
             ):
                 found.append(str(requirement))
     return list(dict.fromkeys(found))
+
+
+@lru_cache
+def _requires(wheel: Path, _stamp: tuple[int, ...]) -> list[str]:
+    """Kept until the file changes: a build asks often, and torch's wheel lists ten thousand files."""
+    with zipfile.ZipFile(wheel) as archive:
+        name = next(n for n in archive.namelist() if n.count("/") == 1 and n.endswith(".dist-info/METADATA"))
+        return email.message_from_bytes(archive.read(name)).get_all("Requires-Dist", [])
 
 
 def required_names(wheel: Path) -> list[str]:
