@@ -3,11 +3,13 @@
     python benchmarks/extensions.py --torch STACK [--gpu GPU] [PACKAGE...]
 
 Each figure is the wall time of a whole `rocforge build` at full optimisation, with its gate. The first
-package is also built again from the warm cache. An untimed build fetches sources and Python packages first.
+package is also built again from the warm cache, which is so short that the median of five runs is taken.
+An untimed build fetches sources and Python packages first.
 Run it on a quiet machine. It makes and removes a stack called benchmark.
 """
 
 import argparse
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -44,9 +46,11 @@ def main() -> None:
             ours[package] = seconds(package, "--fresh")
             upstream[package] = seconds(package, "--fresh", "--no-accel")
             show(f"{package}, fresh", upstream[package], ours[package])
+            if package == arguments.packages[0]:
+                warm = [seconds(package, "--rebuild") for _ in range(5)]
+                spread = f"{min(warm):.1f} to {max(warm):.1f} s"
+                show(f"{package}, warm cache ({spread})", upstream[package], statistics.median(warm))
         show("All, fresh", sum(upstream.values()), sum(ours.values()))
-        first = arguments.packages[0]
-        show(f"{first}, warm cache", upstream[first], seconds(first, "--rebuild"))
     finally:
         subprocess.run([*ROCFORGE, "clean", "stack:benchmark"], stdout=sys.stderr, check=False)
 
