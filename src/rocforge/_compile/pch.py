@@ -56,9 +56,9 @@ class Headers:
             languages = (["-x", "c++", source], ["-x", "hip", source])
             passes = [job for job in jobs if job[1:2] == ["-cc1"] and job[-3:] in languages]
             lists = [os.path.join(self.scratch, f"{number}.d") for number in range(len(passes))]
+            if preamble is not None:
+                self._shorten(passes, preamble)
             for job, own_list in zip(passes, lists):  # noqa: B905
-                if preamble is not None:
-                    self._shorten(job, preamble)
                 if listing:
                     job[2:2] = ["-sys-header-deps", "-MT", "x", "-dependency-file", own_list]
             if not (self.used or (listing and passes)):
@@ -86,18 +86,25 @@ class Headers:
             if line.startswith(' "')
         ]
 
-    def _shorten(self, job: list[str], preamble: str) -> None:
-        shared = _shared_flags(job[:-3])
-        if "-include" in _without_wrapper(shared) or "-include-pch" in shared:
-            return
-        included = self._included_files(shared + job[-3:])
-        if header := self._header_for(job, shared, included, preamble):
-            self.used.append(header)
-            job[2:-3] = [_VALIDATE_ALL, _BY_CONTENT, "-include-pch", header, *_without_wrapper(job[2:-3])]
-        if openmp.seems_unused(job, included):
-            job[2:2] = openmp.SKIP
+    def _shorten(self, passes: list[list[str]], preamble: str) -> None:
+        plans = []
+        for job in passes:
+            shared = _shared_flags(job[:-3])
+            if "-include" not in _without_wrapper(shared) and "-include-pch" not in shared:
+                plans.append((job, shared, self._included_files(shared + job[-3:])))
+        # While another file makes one pass's header, this one makes the next pass's, and only then waits.
+        for job, shared, included in plans if len(plans) > 1 else ():
+            self._header_for(job, shared, included, preamble, patience=0)
+        for job, shared, included in plans:
+            if header := self._header_for(job, shared, included, preamble, _PATIENCE_SECONDS):
+                self.used.append(header)
+                job[2:-3] = [_VALIDATE_ALL, _BY_CONTENT, "-include-pch", header, *_without_wrapper(job[2:-3])]
+            if openmp.seems_unused(job, included):
+                job[2:2] = openmp.SKIP
 
-    def _header_for(self, job: list[str], shared: list[str], included: set[str], preamble: str) -> str:
+    def _header_for(
+        self, job: list[str], shared: list[str], included: set[str], preamble: str, patience: float
+    ) -> str:
         search = [path for flag, path in zip(job, job[1:]) if flag in ("-I", "-isystem")]  # noqa: B905, RUF007
         known: dict[str, bool] = {}
 
@@ -117,7 +124,9 @@ class Headers:
                     os.fsencode("\0".join([*shared, job[-2], place, self.names, text]))
                 ).hexdigest()
                 stem = os.path.join(self.store, key[:24])
-                if not os.path.exists(stem + ".pch") and not self._make(stem, text, shared, job[-2]):
+                if not os.path.exists(stem + ".pch") and not self._make(
+                    stem, text, shared, job[-2], patience
+                ):
                     return ""
                 if os.path.exists(stem + ".pch"):
                     return stem + ".pch"
@@ -131,15 +140,15 @@ class Headers:
             return set()
         return {os.path.normpath(_unescaped(name)) for name in prerequisites(listing)}
 
-    def _make(self, stem: str, text: str, shared: list[str], language: str) -> bool:
+    def _make(self, stem: str, text: str, shared: list[str], language: str, patience: float) -> bool:
         """The first compile that wants a header makes it: that costs little more than parsing it would.
 
         False if it gave up waiting for another that is making it.
         """
-        header, deadline = stem + ".pch", time.monotonic() + _PATIENCE_SECONDS
+        header, deadline = stem + ".pch", time.monotonic() + patience
         with open(stem + ".lock", "ab") as lock:
             while not _try_lock(lock.fileno()):
-                if time.monotonic() > deadline:
+                if time.monotonic() >= deadline:
                     return False
                 self.call.rest()
                 time.sleep(0.1)
