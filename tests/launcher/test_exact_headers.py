@@ -116,3 +116,14 @@ def test_a_library_counts_as_one_wherever_the_compiler_finds_it(tmp_path, toolch
     command = [*launcher(tmp_path, "python3", precompile=[["heavy.h"]]), sdk.llvm / "bin/clang++"]
     assert toolchain.run([*command, "-I/usr/include", "-Iview", "-Iinclude", "-c", "a.cpp"], cwd=tmp_path).ok
     assert records(tmp_path)[-1]["how"] == "precompiled"
+
+
+def test_a_header_that_comes_after_own_code_does_not_keep_a_file_from_a_smaller_set(tmp_path, toolchain):
+    (sdk,) = find_sdks(toolchain.files)
+    for name, text in LIBRARY.items():
+        write(tmp_path / "include", name, text)
+    write(tmp_path, "a.cpp", "#define USE_DOUBLE\n#include <heavy.h>\nint own;\n#include <other.h>\n")
+    start = launcher(tmp_path, "python3", precompile=[["heavy.h", "other.h"], ["heavy.h"]])
+    assert toolchain.run([*start, sdk.llvm / "bin/clang++", "-Iinclude", "-c", "a.cpp"], cwd=tmp_path).ok
+    assert records(tmp_path)[-1]["how"] == "precompiled"
+    assert not any("other.h" in each.read_text() for each in tmp_path.glob("launcher/pch/*.h"))

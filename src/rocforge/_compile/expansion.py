@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 _MARKER = re.compile(rb'\n# \d+ "((?:[^"\\\n]|\\.)*)"( 1\b| 2\b)?[^\n]*')
-_PRAGMA = re.compile(rb"^[ \t]*#pragma[ \t]+(.*)", re.MULTILINE)
+_PRAGMA = re.compile(rb"\n[ \t]*#pragma[ \t]+(.*)")
 _MACRO = re.compile(rb"^#(?:define|undef) .*\n", re.MULTILINE)
 _CODE = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
 # These act on messages, or on the next statement alone. Any other pragma may change all code after it.
@@ -35,6 +35,8 @@ class Expansion:
         self.files: set[str] = set()
         self.pragmas = list(pragmas)
         """Those in force: at first the given ones, and afterwards those at the end."""
+        self.early_files = self.files
+        """Those that are included before the project first declares something."""
         self._early: collections.Counter[bytes] | None = None
         self._library, self._system = library + system, system
         self._read(text)
@@ -57,7 +59,7 @@ class Expansion:
             if piece and not piece.isspace():
                 own = name == main or not name.startswith(self._library)
                 if own and self._early is None and _CODE.search(piece):
-                    self._early = self.items.copy()
+                    self._early, self.early_files = self.items.copy(), self.files.copy()
                 self._add(stack[-1], piece)
         while stack:
             self._count(stack.pop())

@@ -8,11 +8,13 @@ before the moved headers. Which sets and macros to try is a guess; only that com
 from __future__ import annotations
 
 import collections
+import functools
+import hashlib
 import json
 import marshal
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from .cache import METHOD
 from .expansion import Expansion, own_macros
@@ -23,23 +25,28 @@ from .programs import Runner, digest, read, write
 _PYTHON = "Python.h"
 # The folders that hold these count as libraries too, beside those of the recipe's headers.
 _ALSO_LIBRARY = (_PYTHON, "hip/hip_runtime.h")
-_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
+_ONCE = re.compile(rb"(?:\A|\r|\n)[ \t]*#[ \t]*pragma[ \t]+once\b")
 # rocBLAS leaves this in force. clang keeps it in a precompiled header, also through its layers.
 _KEPT_PRAGMA = re.compile(rb"STDC CX_LIMITED_RANGE \w+")
 _DEFINED = re.compile(r"^#(?:define|undef) (\w+)", re.MULTILINE)
 
 
 class Header:
-    """A set of headers. Each of its ``layers`` is a text, with a digest of all that is read up to its end."""
+    """A set of headers, as it expands by itself. It has no ``items`` if it cannot be precompiled."""
 
     def __init__(
         self,
         items: dict[bytes, int],
-        layers: list[tuple[str, str]],
         stamps: dict[str, object],
         pragmas: list[bytes],
+        counter: int,
+        layers: list[tuple[str, str]],
     ) -> None:
-        self.items, self.layers, self.stamps, self.pragmas = items, layers, stamps, pragmas
+        self.items, self.stamps, self.pragmas = items, stamps, pragmas
+        self.counter = counter
+        """How often it uses ``__COUNTER__``."""
+        self.layers = layers
+        """Each is a text, with a digest of all that is read up to its end. None until a file may use it."""
 
 
 class Pass:
@@ -74,13 +81,15 @@ class Pass:
         # header was found there.
         if not all(os.path.isabs(name) or name[0] == "<" for name in plain.files):
             self._place = os.getcwd()
-        if (sets := [each for each in choices if paths.keys() >= set(each)]) and widely:
+        early = {name for name, path in paths.items() if path in plain.early_files}
+        if (sets := [each for each in choices if early >= set(each)]) and widely:
             self.shared = self._relevant_flags({name for name, _, _ in found}, set(paths))
         for layers in self._candidates(sets, paths):
             header = self._header(layers)
-            early = header.items and _within(header.items, plain.before_own_code)
-            if early and self._same_rest(self._stem(layers), header, plain):
-                return header
+            if header.items and _within(header.items, plain.before_own_code):
+                self._complete(layers, header)
+                if self._same_rest(self._stem(layers), header, plain):
+                    return header
         return None
 
     def _relevant_flags(self, headers: set[str], included: set[str]) -> list[str]:
@@ -129,31 +138,48 @@ class Pass:
         return dict.__eq__(together, plain.items) is True
 
     def _header(self, layers: list[str]) -> Header:
-        """What is known of a set, until one of its files changes. It has no items if it is unusable."""
-        known = _load((stem := self._stem(layers)) + ".items")
+        """What is known of a set, until one of its files changes."""
+        known = _load((stem := self._stem(layers)) + ".known")
         if known and known.stamps and known.stamps == _stamps(known.stamps):
             return known
         self._keep(stem + ".h", os.fsencode("".join(layers)))
         # The last line asks how often __COUNTER__ has been used.
         write(probe := os.path.join(self.scratch, "probe"), f'#include "{stem}.h"\n__COUNTER__\n')
         expanded, _, counter = self._preprocess(self.shared, probe).rstrip().rpartition(b"\n")
-        header = self._expand(expanded)
-        names = sorted(name for name in header.files if os.path.isfile(name) and name != stem + ".h")
-        stamps, files = _stamps(dict.fromkeys(names)), {name: read(name) for name in names}
-        usable = counter.isdigit() and all(map(_KEPT_PRAGMA.fullmatch, header.pragmas))
-        items = dict(header.items) if usable else {}
-        macros = self._macros(stem) + "#if __COUNTER__\n#endif\n" * int(counter) if items else ""
-        once = (name for name, content in files.items() if _ONCE.search(content))
+        found = self._expand(expanded)
+        names = sorted(name for name in found.files if os.path.isfile(name) and name != stem + ".h")
+        usable = counter.isdigit() and all(map(_KEPT_PRAGMA.fullmatch, found.pragmas))
+        items, uses = (dict(found.items), int(counter)) if usable else ({}, 0)
+        self._note(stem, header := Header(items, _stamps(dict.fromkeys(names)), found.pragmas, uses, []))
+        return header
+
+    def _complete(self, layers: list[str], header: Header) -> None:
+        """Adds what only a file that may use the set needs to know."""
+        stem = self._stem(layers)
+        if header.layers and os.path.exists(stem + ".macros") and os.path.exists(stem + ".skipped"):
+            return
+        content = functools.lru_cache(None)(_content)
+        once = (name for name in header.stamps if content(name)[1])
         skipped = "".join(f'-remap-file "{_escaped(name)};{os.devnull}"\n' for name in once)
-        content = digest(files, "" if all(map(os.path.isabs, names)) else self._place)
-        under = self._header(layers[:-1]) if items and layers[1:] else None
-        made = (
-            [*under.layers, (layers[-1], content)] if under and under.items else [("".join(layers), content)]
-        )
+        macros = self._macros(stem) + "#if __COUNTER__\n#endif\n" * header.counter
         self._keep(stem + ".macros", os.fsencode(macros))
         self._keep(stem + ".skipped", os.fsencode(skipped))
-        self._keep(stem + ".items", marshal.dumps((items, made, stamps, header.pragmas)))
-        return Header(items, made, stamps, header.pragmas)
+        header.layers = self._layers(layers, header, content)
+        self._note(stem, header)
+
+    def _layers(
+        self, layers: list[str], header: Header, content: Callable[[str], object]
+    ) -> list[tuple[str, str]]:
+        names = list(header.stamps)
+        whole = digest(
+            names, list(map(content, names)), "" if all(map(os.path.isabs, names)) else self._place
+        )
+        if layers[1:] and (under := self._header(layers[:-1])).items:
+            return [*(under.layers or self._layers(layers[:-1], under, content)), (layers[-1], whole)]
+        return [("".join(layers), whole)]
+
+    def _note(self, stem: str, header: Header) -> None:
+        self._keep(stem + ".known", marshal.dumps(vars(header)))
 
     def _macros(self, stem: str) -> str:
         """Directives that lead from the compiler's own macros to those in force after the header."""
@@ -203,7 +229,17 @@ def _load(path: str) -> Header | None:
     if not os.path.exists(path):
         return None
     with open(path, "rb") as file:
-        return Header(*marshal.loads(file.read()))
+        return Header(**marshal.loads(file.read()))
+
+
+def _content(name: str) -> tuple[str, bool]:
+    """A file's hash, and whether it has ``#pragma once``."""
+    try:
+        with open(name, "rb") as file:
+            text = file.read()
+    except OSError:
+        return "", False
+    return hashlib.sha256(text).hexdigest(), b"once" in text and bool(_ONCE.search(text))
 
 
 def _stamps(files: dict[str, object]) -> dict[str, object]:

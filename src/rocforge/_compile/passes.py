@@ -165,7 +165,7 @@ class Compile:
             return ""
         flags = without(without_preprocessor(job), ("-o", GPU_BINARY))
         folders = b"|".join(re.escape(os.fsencode(each)) for each in (self.shared, self.build) if each)
-        lines = re.sub(rb'(\n# \d+ ")(?:' + folders + rb")/", rb"\1", b"\n" + text)
+        lines = b"".join(re.split(rb'(\n# \d+ ")(?:' + folders + rb")/", b"\n" + text))
         return digest(self.config["cache"], list(map(self._anywhere, flags)), hashlib.sha256(lines).digest())
 
     def _with_shared_paths(self, job: list[str]) -> list[str]:

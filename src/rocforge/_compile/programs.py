@@ -89,4 +89,4 @@ def remove(path: str) -> None:
 
 def prerequisites(path: str) -> list[str]:
     """Those in a dependency file, still spelled for make."""
-    return re.findall(r"(?:\\.|[^\s\\])+", read(path).replace("\\\n", " ").partition(": ")[2])
+    return re.findall(r"(?:[^\s\\]+|\\.)+", read(path).replace("\\\n", " ").partition(": ")[2])
