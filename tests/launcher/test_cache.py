@@ -49,6 +49,8 @@ def test_objects_are_shared_between_folders_and_never_stale(tmp_path, toolchain)
     how, first = compile_anew("a.hip")
     assert how == "precompiled" and bytes(tmp_path) not in first
     assert compile_anew("a.hip") == ("cache", first)
+    # As under a ccache that the project has put in front.
+    assert compile_anew("a.hip", variables={"CCACHE_DISABLE": "1"}) == ("cache", first)
     assert compile_anew("a.hip", device="#define DEVICE 2\n")[0] == "precompiled"
     assert compile_anew("a.hip", target="gfx906")[0] == "precompiled"
     assert compile_anew("a.hip", variables={"HIPCC_COMPILE_FLAGS_APPEND": "-fwrapv"})[0] == "precompiled"

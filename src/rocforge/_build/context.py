@@ -156,7 +156,8 @@ class BuildContext:
             "TMPDIR": str(self.scratch),
         }
         defaults |= toolchain_variable(self.node, self.launcher)
-        defaults |= self.cache.variables if self.request.accel else {}
+        # Off for a ccache that the project puts in front: it could not tell what the launcher will compile.
+        defaults |= {**self.cache.variables, "CCACHE_DISABLE": "1"} if self.request.accel else {}
         defaults |= {"CCACHE_RECACHE": "1"} if self.request.fresh and self.folder.anew else {}
         ours = [*(venv.folder / "bin" for venv in self.venv.chain), self.view / "bin"]
         fixed = {

@@ -71,6 +71,7 @@ def compile_through(folder: str, identity: str, argv: list[str], source: str, is
         "CCACHE_COMPILERTYPE": "other",
         "CCACHE_BASEDIR": home,
         "CCACHE_DEPEND": "1",
+        "CCACHE_DISABLE": "",
         "CCACHE_NOHASHDIR": "1",
     }
     shown = [os.path.join(folder, "miss"), "-x", "c++", "-c", source, "-MD", "-MF", listing, "-o", output]
@@ -88,7 +89,7 @@ def exchange(folder: str, key: str, output: str, made: str = "") -> bool:
     script, listing = os.path.join(folder, "keep"), output + ".keep.d"
     variables = {
         "CCACHE_COMPILERCHECK": f"string:{key}",
-        "CCACHE_DISABLE": "",  # ccache sets it for the programs that it starts.
+        "CCACHE_DISABLE": "",
         "CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime",
         "ROCFORGE_MADE": made,
         "ROCFORGE_OUTPUT": output,

@@ -47,6 +47,12 @@ def _deformable(bench: Bench, convolve: Any) -> None:
     bench.check("deformable convolution", shifted, *inputs, reference=plain, dtypes=SINGLE, gradients=True)
 
 
+def _reassembled(features: Tensor, masks: Tensor) -> Tensor:
+    """CARAFE at twice the size: each pixel weighs the 3 by 3 neighbours of the one that it comes from."""
+    near = torch.nn.functional.pad(features, (1, 1, 1, 1)).unfold(2, 3, 1).unfold(3, 3, 1).flatten(4)
+    return torch.einsum("nchwk,nkhw->nchw", near.repeat_interleave(2, 2).repeat_interleave(2, 3), masks)
+
+
 def mmcv(bench: Bench) -> None:
     if not importlib.util.find_spec("mmcv._ext"):
         emit("skip", message="this is mmcv-lite, which has no compiled operators")
@@ -67,6 +73,15 @@ def mmcv(bench: Bench) -> None:
         dtypes=WIDE,
         gradients=True,
     )
+    if not bench.on_cpu:  # It has no CPU code. The masks' gradient is summed across a wavefront's lanes.
+        bench.check(
+            "carafe",
+            lambda features, masks: operators.carafe(features, masks, 3, 1, 2),
+            *(normal(1, 70, 3, 4), normal(1, 9, 6, 8)),
+            reference=_reassembled,
+            dtypes=SINGLE,
+            gradients=True,
+        )
     _rotated_overlaps(bench, operators.box_iou_rotated, math.pi / 2)
     _deformable(bench, operators.deform_conv2d)
 
