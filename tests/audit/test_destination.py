@@ -71,7 +71,7 @@ def test_a_record_without_the_software_opens_and_says_what_was_not_judged(tmp_pa
         (["gfx1399"], "no-code-for-gpu", 1),
         (["gfx1010", "gfx1399"], "no-code-for-gpu", 1),
         (["gfx1010", None], "unknown-gpu", 1),
-        ([], "not-recorded", 0),
+        ([], "no-gpu", 0),
     ],
 )
 def test_a_gpu_that_was_not_judged_is_never_ok(tmp_path, record, cli, targets, expected, code):
@@ -79,7 +79,8 @@ def test_a_gpu_that_was_not_judged_is_never_ok(tmp_path, record, cli, targets, e
     record.write_text(json.dumps(json.loads(record.read_text()) | {"gpus": cards}))
     done = cli("audit", wheel(tmp_path, {"x.so": library("gfx1010", needed=NEEDED)}), "--for", record)
     assert done.returncode == code and f"[{expected}]" in done.stdout
-    assert "ok: Nothing" not in done.stdout
+    assert "ok: Nothing" not in done.stdout and "not-recorded" not in done.stdout
+    assert ("That machine has no AMD GPU" in done.stdout) == (not targets)
 
 
 @pytest.mark.parametrize(

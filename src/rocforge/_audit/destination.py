@@ -11,7 +11,7 @@ from rocforge._machine import Machine
 from rocforge._text import version_tuple
 
 # These can be put right on that machine, without another build.
-REPAIRABLE_THERE = ("missing-library", "not-recorded")
+REPAIRABLE_THERE = ("missing-library", "not-recorded", "no-gpu")
 
 _REBUILD = "Build it for that machine, with `rocforge build --for`."
 
@@ -25,12 +25,14 @@ def problems(audit: Audit, machine: Machine) -> Iterator[Problem]:
     if machine.python:
         yield from _python(audit, machine.python)
     yield from _libraries(audit, machine)
+    if audit.targets and not audit.gpus and not machine.gpus:
+        summary = "That machine has no AMD GPU, so the GPU code cannot run there."
+        yield Problem("no-gpu", "warn", summary, "If it is going to get one, name that with --gpu.")
     facts = {
         "glibc": audit.glibc and not machine.glibc,
         "libstdc++": audit.glibcxx and not machine.glibcxx,
         "Python": audit.tags and not machine.python,
         "libraries": any(audit.needs.values()) and machine.libraries is None,
-        "GPUs": audit.targets and not audit.gpus and not machine.gpus,
     }
     if unknown := [name for name, lacking in facts.items() if lacking]:
         summary = f"Not checked, since the --for file says nothing of that machine's {', '.join(unknown)}."

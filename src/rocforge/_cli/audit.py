@@ -132,7 +132,11 @@ def _show(result: Audit) -> None:
     for fit in result.gpus:
         if fit.has_code:
             output.say(f"ok: There is code for {fit.gpu}.", "green")
-    if result.machine and result.ok and all(problem.id != "not-recorded" for problem in result.problems):
+    if (
+        result.machine
+        and result.ok
+        and {"not-recorded", "no-gpu"}.isdisjoint(each.id for each in result.problems)
+    ):
         output.say(f"ok: Nothing in {result.machine} keeps it from loading there.", "green")
     for problem in result.problems:
         style = "red" if problem.status == "fail" else "yellow"
