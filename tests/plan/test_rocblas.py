@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -8,17 +9,23 @@ from synthetic_rocm import rocm
 from wheels import wheel
 
 import rocforge
+from rocforge._build.gate import Stopped
+from rocforge._build.portable_gate import Candidate, PortableGate
 from rocforge._build.rocblas_gate import try_products
 from rocforge._env import HostEnv, Sandbox
 from rocforge._files import sha256_file
 from rocforge._plan.report import graph_for_stack
 from rocforge._plan.request import Request
-from rocforge._recipes import all_recipes
+from rocforge._portable.compat import compile_compat
+from rocforge._portable.linking import Linker
+from rocforge._portable.root import Root
+from rocforge._portable.table import COMPAT, RUNTIME, private_name
+from rocforge._recipes import all_recipes, project_recipe
 from rocforge._stack import load_stack
 from rocforge._stack.assembly import Assembly
 from rocforge._stack.running import stack_variables
 from rocforge._venv import Venv
-from rocforge._wheels.manifest import Member
+from rocforge._wheels.manifest import Manifest, Member, write_manifest
 
 SMALL = """
 cmake_minimum_required(VERSION 3.20)
@@ -172,9 +179,13 @@ def test_the_gate_multiplies_matrices_with_the_new_library(with_card, tmp_path):
     assert try_products(context, venv) == []
     folder = write(venv.site, "rocblas.libs/blas.c", STAND_IN).parent
 
-    def tried(fault):
+    def compiled(fault):
         options = [f"-DFAULT={fault}", "-D__HIP_PLATFORM_AMD__", "-shared", "-fPIC", "-lamdhip64"]
+        options += ["-Wl,-soname,librocblas.so.4"]
         platform.env.run(["gcc", "blas.c", *options, "-olibrocblas.so.4"], cwd=folder).check("gcc")
+
+    def tried(fault):
+        compiled(fault)
         emulated, no_card = try_products(context, venv)
         assert (no_card.level, no_card.failure) == ("compiled", "")
         return emulated
@@ -184,6 +195,41 @@ def test_the_gate_multiplies_matrices_with_the_new_library(with_card, tmp_path):
     assert right.not_checked == ["float16 product: it needs Tensile's kernels"]
     assert "virtual gfx1013, the float32 product failed" in tried("c[5] += 1").failure
     assert "a linear layer failed: the program ended" in tried("if (ta != 111) *(int*)0 = 1").failure
+
+    # The portable gate runs the runtime's copy, which has another name. The original stays broken.
+    (folder / "librocblas.so.4").rename(broken := tmp_path / "librocblas.so.4")
+    runtime, compat = venv.site / RUNTIME / "lib", compile_compat(platform.env)
+    linker = Linker(Root(platform.env.files), compat)
+    contents = SimpleNamespace(linker=linker, names={broken.name: private_name(broken.name)})
+    linker.relink(compat, runtime / COMPAT, names={}, run_paths=[])
+    write(venv.site, "plain.py")
+    original = Manifest(sha256="", targets=["gfx1013"], build_targets=["gfx1013"])
+    write_manifest(plain := wheel(tmp_path, "plain", "1"), original)
+    candidate = Candidate(
+        wheel=plain,
+        original=original,
+        recipe=project_recipe(),
+        foundations=[],
+        below=[],
+        rocblas=(venv.site, contents),
+    )
+
+    def portable(fault):
+        compiled(fault)
+        linker.relink(
+            folder / broken.name,
+            runtime / private_name(broken.name),
+            names=contents.names,
+            run_paths=["$ORIGIN"],
+        )
+        shutil.copyfile(broken, folder / broken.name)
+        return PortableGate(graph, [], [])._check(candidate, venv)
+
+    manifest = portable("")
+    assert any(line.startswith("rocBLAS's results on a virtual gfx1013 match") for line in manifest.checked)
+    assert manifest.proof == {"gfx1013": "compiled"}
+    with pytest.raises(Stopped, match="virtual gfx1013, the float32 product failed"):
+        portable("c[5] += 1")
 
 
 @pytest.mark.toolchain

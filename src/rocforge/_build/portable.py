@@ -50,12 +50,14 @@ def make_portable(graph: BuildGraph, wheels: Mapping[str, Dependency], names: Se
             dependency.wheel, manifest, runtime, [made[each].portable for each in below]
         )
         made[name] = _Made(portable, runtime)
+        brings_rocm = "rocm" in set(portable.parts).difference(*(made[each].portable.parts for each in below))
         candidates[name] = Candidate(
             wheel=portable.wheel,
             original=manifest,
             recipe=recipes.get(name) or project_recipe(),
             foundations=[recipes[each] for each in below if each in recipes and recipes[each].standalone],
             below=[*_runtime_wheels([made[name]]), *(made[each].portable.wheel for each in below)],
+            rocblas=(rocblas.site, runtime.contents) if rocblas and brings_rocm else None,
         )
     gate = PortableGate(graph, [wheels[name] for name in candidates], unchanged)
     pure = [found for each in unchanged if (found := with_manifest(each))]

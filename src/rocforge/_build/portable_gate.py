@@ -15,6 +15,7 @@ from rocforge._audit import audit
 from rocforge._audit.needs import family
 from rocforge._build.gate import Stopped, require_import, verdict
 from rocforge._build.proof import in_sandbox
+from rocforge._build.rocblas_gate import Products
 from rocforge._emulate import VirtualCard
 from rocforge._env import Sandbox
 from rocforge._env.confinement import Mount
@@ -24,12 +25,14 @@ from rocforge._gpus import processor
 from rocforge._plan.graph import BuildGraph
 from rocforge._plan.request import Progress
 from rocforge._portable import probe_variables
+from rocforge._portable.contents import Contents
 from rocforge._portable.root import LIBRARIES
 from rocforge._probes import TargetResult, probe_targets, probes_digest
 from rocforge._recipes import Recipe, all_recipes
 from rocforge._rootfs import Rootfs
 from rocforge._secrets import redact
 from rocforge._store import Entry
+from rocforge._trials import trials_digest
 from rocforge._venv import Venv, cached_venv, constraints
 from rocforge._wheels.manifest import Dependency, Manifest, read_manifest, write_manifest
 from rocforge._wheels.metadata import wheel_requirements
@@ -49,6 +52,8 @@ class Candidate:
     foundations: list[Recipe]
     below: list[Path]
     """The portable wheels that it needs."""
+    rocblas: tuple[Path, Contents] | None = None
+    """If it brings in a runtime with the stack's own rocBLAS: the original's folder, and that runtime."""
 
 
 class PortableGate:
@@ -91,6 +96,7 @@ class PortableGate:
 
         recipe, cards = candidate.recipe, [card.target for card in self._platform.machine.gpus]
         checks = [recipe.imports, recipe.never_imported, recipe.check, recipe.probes, probes_digest(), cards]
+        checks += [trials_digest()] if candidate.rocblas else []
         key = fingerprint(candidate.wheel, candidate.below, checks, bool(self._platform.sandbox_problem))
         return Entry("cache", f"portable/{key}").make_once(make) / candidate.wheel.name
 
@@ -124,8 +130,8 @@ class PortableGate:
         if fault := next((each for each in found.problems if each.status == "fail"), None):
             raise Stopped(fault.summary, fault.fix)
         modules = require_import(venv, candidate.recipe, candidate.foundations, wheel, found)
-        results = self._probe(candidate, venv, manifest.sha256)
-        checked, not_checked = verdict(candidate.recipe, found, modules, results)
+        products, results = self._multiply(candidate, venv), self._probe(candidate, venv, manifest.sha256)
+        checked, not_checked = verdict(candidate.recipe, found, modules, [*products, *results])
         checked = [
             *checked,
             *manifest.checked,
@@ -137,11 +143,18 @@ class PortableGate:
             checked.append("The Debian root's ROCm, compilers and headers were hidden during these checks.")
         not_checked.append("It was not loaded on another distribution.")
         self._log += [f"rocforge: {line}" for line in checked]
-        for result in results if candidate.recipe.probes else ():
+        for result in [*products, *results] if candidate.recipe.probes else products:
             logger.info("%s: portable: %s", manifest.name, result.summary)
         proof = {each.target: each.level for each in results}
         command = f"{manifest.command.replace(' --portable', '')} --portable" if manifest.command else ""
         return replace(manifest, command=command, checked=checked, not_checked=not_checked, proof=proof)
+
+    def _multiply(self, candidate: Candidate, venv: Venv) -> list[TargetResult]:
+        if not candidate.rocblas:
+            return []
+        products = Products(self._platform, venv, self._log.append, *candidate.rocblas)
+        served = set(map(processor, candidate.original.targets))
+        return [products.prove(each) for each in products.targets if each in served]
 
     def _probe(self, candidate: Candidate, venv: Venv, sha256: str) -> list[TargetResult]:
         """For the GPUs that the original was proved on: what kept it from the others still holds."""

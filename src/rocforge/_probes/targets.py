@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rocforge._audit.quick import lacks_code
@@ -57,6 +58,33 @@ def probe_targets(
     return [job.prove(target, machine) for target in dict.fromkeys(map(processor, targets))]
 
 
+def on_best_card(
+    target: str,
+    machine: Machine,
+    env: Env,
+    site: Path | None,
+    real: Callable[[], TargetResult | None],
+    virtual: Callable[[VirtualCard], TargetResult],
+) -> TargetResult:
+    """On this machine's card if that is safe, and else on a virtual one. ``real`` gives None if it cannot."""
+    if not any(card.target == target for card in machine.gpus):
+        no_card = "this machine does not have that GPU"
+    elif freeze_risk(machine.gpus):
+        no_card = "running GPU code on this card could freeze the machine"
+    elif result := real():
+        return result
+    else:
+        no_card = "the package cannot use this machine's GPU (run `rocforge doctor` to see why)"
+        logger.warning("For %s, %s.", target, no_card)
+    if not can_emulate(target):
+        return compiled_only(target, f"{no_card}, and rocforge cannot emulate it.")
+    try:
+        card = open_card(target, env, site)
+    except CardUnavailable as error:
+        return compiled_only(target, f"{no_card}, and the emulator cannot start. {error.message}")
+    return virtual(card)
+
+
 @dataclass(frozen=True)
 class _Job:
     names: list[str]
@@ -72,22 +100,11 @@ class _Job:
 
     def prove(self, target: str, machine: Machine) -> TargetResult:
         if not self.names:
-            return _compiled_only(target, "rocforge has no check of this package's results.")
-        if not any(card.target == target for card in machine.gpus):
-            no_card = "this machine does not have that GPU"
-        elif freeze_risk(machine.gpus):
-            no_card = "running GPU code on this card could freeze the machine"
-        elif result := self._on_real_card(target, machine):
-            return result
-        else:
-            no_card = "the package cannot use this machine's GPU (run `rocforge doctor` to see why)"
-            logger.warning("For %s, %s.", target, no_card)
-        if not can_emulate(target):
-            return _compiled_only(target, f"{no_card}, and rocforge cannot emulate it.")
-        try:
-            card = open_card(target, self.env, self.site)
-        except CardUnavailable as error:
-            return _compiled_only(target, f"{no_card}, and the emulator cannot start. {error.message}")
+            return compiled_only(target, "rocforge has no check of this package's results.")
+        real, virtual = partial(self._on_real_card, target, machine), partial(self._on_virtual_card, target)
+        return on_best_card(target, machine, self.env, self.site, real, virtual)
+
+    def _on_virtual_card(self, target: str, card: VirtualCard) -> TargetResult:
         runner = self._runner(target, card)
         return self._once(target, runner, card.digest, lambda: self._run(target, runner, ["cuda:0"]))
 
@@ -207,5 +224,5 @@ def _summed_up(target: str, place: str, probes: list[Probe], *, emulated: bool) 
     )
 
 
-def _compiled_only(target: str, why: str) -> TargetResult:
+def compiled_only(target: str, why: str) -> TargetResult:
     return TargetResult(target=target, level="compiled", summary=f"Compiled for {target}, but not run: {why}")

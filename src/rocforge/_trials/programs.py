@@ -4,7 +4,7 @@ import re
 import shutil
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocforge._emulate import read_log
@@ -52,6 +52,8 @@ class Programs:
     clang_flags: Sequence[str] = ()
     sandbox: Execute | None = None
     """Runs them when a new wheel is on trial. A crash then counts against that wheel."""
+    given: Mapping[str, Path] = field(default_factory=dict)
+    """For each library, a program to run in place of the one that is compiled for the env."""
 
     def digest(self, library: str) -> str:
         """Changes with a program's source, its compiler and the files of ROCm that it loads."""
@@ -74,7 +76,8 @@ class Programs:
     ) -> Iterator[Outcome]:
         """Run operations of one library. If the program dies on one, it is started again for the rest."""
         while operations:
-            argv = [str(self.program(operations[0].library)), *(operation.case for operation in operations)]
+            program = self.given.get(library := operations[0].library) or self.program(library)
+            argv = [str(program), *(operation.case for operation in operations)]
             result = (self.sandbox or self.env.execute)(argv, folder, variables, None, _SECONDS)
             parts = _VERDICT.split(result.output)
             if len(parts) > 2 * len(operations):
