@@ -1,14 +1,14 @@
 """All the variables that a GPU program needs, on this machine's cards or on a virtual one."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rocforge._emulate import VirtualCard
 from rocforge._env import Env
 from rocforge._gpus import Route, all_gpus, override_version, processor, runtime_for
 from rocforge._machine import observe
-from rocforge._repairs import Repairs, prepare_repairs
+from rocforge._repairs import Repairs, Unrepairable, prepare_repairs, unrepairable
 from rocforge._rootfs import Rootfs
 from rocforge._store import Entry
 from rocforge._triton import triton_variables
@@ -45,6 +45,7 @@ def runtime_variables(
     rocm: Path | None,
     rocblas: Path | None = None,
     torch: str = "",
+    old_softmax: bool = False,
     cards: Cards | None = None,
     card: VirtualCard | None = None,
     log: Path | None = None,
@@ -53,14 +54,15 @@ def runtime_variables(
 
     ``rocm`` is the prefix of the ROCm that will be loaded, and ``rocblas`` the folder where a wheel of
     rocBLAS is installed. With ``card``, a program sees only that virtual card, which writes to ``log``.
-    ``torch`` is the version of a torch that rocforge built.
+    ``torch`` is the version of a torch that rocforge built, and ``old_softmax`` says that its softmax
+    needs the repair.
     """
     if card:
         cards = [(card.node, card.target)]
     elif cards is None:
         cards = present_cards()
     outside = without_unfit_overrides(route, cards, outside)
-    repairs = route_repairs(env, route, cards, rocm=rocm, rocblas=rocblas)
+    repairs = route_repairs(env, route, cards, rocm=rocm, rocblas=rocblas, old_softmax=old_softmax)
     variables = _with_repairs(outside, repairs) | card_variables(route, cards, outside)
     variables = triton_variables(torch, code_targets(route, cards), env.files, rocm) | variables
     if rocblas:
@@ -132,11 +134,32 @@ def card_variables(route: Route, cards: Cards, outside: Mapping[str, str]) -> di
 
 
 def route_repairs(
-    env: Env, route: Route, cards: Cards, *, rocm: Path | None, rocblas: Path | None = None
+    env: Env,
+    route: Route,
+    cards: Cards,
+    *,
+    rocm: Path | None,
+    rocblas: Path | None = None,
+    old_softmax: bool = False,
 ) -> Repairs:
     """Without ``cards``, for all of the route's GPUs."""
     unserved = [processor(target) for target in route.unserved]
-    return prepare_repairs(env, rocm, code_targets(route, cards), unserved=unserved, rocblas=rocblas)
+    targets = code_targets(route, cards)
+    return prepare_repairs(env, rocm, targets, unserved=unserved, rocblas=rocblas, old_softmax=old_softmax)
+
+
+def route_unrepairable(
+    env: Env,
+    route: Route,
+    cards: Cards,
+    linked: Callable[[], Collection[str]],
+    *,
+    rocm: Path | None,
+    own_rocblas: bool,
+) -> Iterator[Unrepairable]:
+    """Of the libraries that a program loads, those that ``route_repairs`` has to leave as they are."""
+    targets, unserved = code_targets(route, cards), [processor(target) for target in route.unserved]
+    return unrepairable(env.files, rocm, targets, linked, unserved=unserved, own_rocblas=own_rocblas)
 
 
 def code_targets(route: Route, cards: Cards) -> list[str]:
@@ -153,6 +176,9 @@ def _with_repairs(outside: Mapping[str, str], repairs: Repairs) -> dict[str, str
     variables = wanted | dict(outside)
     if folder := wanted.get("LD_LIBRARY_PATH"):
         _put_first(variables, folder)
+    if (ours := wanted.get("LD_PRELOAD")) and ours not in variables["LD_PRELOAD"]:
+        # Last, since ours call the HIP runtime itself.
+        variables["LD_PRELOAD"] = f"{variables['LD_PRELOAD']} {ours}".strip()
     for name, flags in wanted.items():
         if name.endswith("_APPEND") and flags not in variables[name]:
             variables[name] = f"{flags} {variables[name]}".strip()

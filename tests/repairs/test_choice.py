@@ -3,15 +3,22 @@
 from pathlib import Path
 
 import pytest
+from audit.binaries import library, tree
+from synthetic_rocm import rocm
 
+import rocforge
 from rocforge import InputError, RocforgeError
 from rocforge._emulate import VirtualCard
 from rocforge._env import HostEnv
 from rocforge._gpus import choose_route
+from rocforge._plan import platform
 from rocforge._repairs import SKIP, Repairs, all_repairs, prepare_repairs
 from rocforge._repairs.conditions import observe
 from rocforge._rootfs import Rootfs
 from rocforge._runtime import code_targets, runtime_variables
+from rocforge._stack import Stack
+from rocforge._stack.running import stack_repairs, stack_variables
+from rocforge._wheels.manifest import Member
 
 USR, AMD = Path("/usr"), Path("/opt/rocm")
 DEBIAN = {"libmiopen1": "6.4.3+dfsg-1+b1", "librocblas4": "6.4.4-4"}
@@ -59,19 +66,83 @@ def test_another_rocm_is_left_alone(tmp_path, home, packages, status, rocm):
     assert not any(home.iterdir())
 
 
+@pytest.fixture
+def unknown(tmp_path):
+    return system(tmp_path / "root", {"libmiopen1": "7.0.2-1", "librocblas0": "5.5.1+dfsg-7"})
+
+
+@pytest.fixture
+def stack_of(unknown, monkeypatch):
+    monkeypatch.setattr(Stack, "open_env", lambda _: unknown)
+
+    def make(package, gpu, *linked, served=SERVED):
+        member = Member(file="a.whl", version="1", sha256="0" * 64)
+        route = choose_route([gpu], served)
+        stack = Stack(
+            name="a", env="host", python="", rocm="/usr 7.0", route=route, members={package: member}
+        )
+        tree(
+            stack.installed(member),
+            {"a/a.so": library(needed=["libamdhip64.so.6", *linked]), "a/data": b"x"},
+        )
+        return stack
+
+    return make
+
+
 def test_another_release_of_debians_is_refused_where_it_could_be_silently_wrong(
-    tmp_path, caplog, monkeypatch
+    stack_of, caplog, monkeypatch
 ):
-    env = system(tmp_path, {"libmiopen1": "7.0.2-1", "librocblas0": "5.5.1+dfsg-7"})
     with pytest.raises(RocforgeError, match=r"MIOpen is version 7\.0\.2-1") as caught:
-        prepare_repairs(env, USR, ["gfx1030"])
+        stack_variables(stack_of("torch", "gfx1030"), {}, cards=[])
     assert "miopen-batch-norm-odd-sizes" in caught.value.fix and SKIP in caught.value.fix
     monkeypatch.setenv(SKIP, "miopen-batch-norm-odd-sizes")
-    assert prepare_repairs(env, USR, ["gfx1030"]).names == ["torch-hipblaslt"]
+    assert stack_repairs(stack_of("torch", "gfx1030")).names == ["torch-hipblaslt"]
     assert "MIOpen is version 7.0.2-1" in caplog.text
     with pytest.raises(RocforgeError, match=r"rocBLAS is version 5\.5\.1.*nn\.Linear"):
-        prepare_repairs(env, USR, ["gfx803"])
-    assert "miopen-without-tensile" in prepare_repairs(env, USR, ["gfx803"], unserved=["gfx803"]).names
+        stack_repairs(stack_of("torch", "gfx803"))
+    assert "miopen-without-tensile" in stack_repairs(stack_of("torch", "gfx803", served=set())).names
+
+
+@pytest.mark.parametrize(
+    ("gpu", "linked", "refused"),
+    [
+        ("gfx803", [], ""),
+        ("gfx1030", ["libhipblas.so.2", "librocblas.so.4"], ""),
+        ("gfx803", ["libhipblas.so.2"], "rocBLAS"),
+        ("gfx1030", ["libMIOpen.so.1"], "MIOpen"),
+    ],
+)
+def test_only_a_stack_that_loads_such_a_library_is_refused(stack_of, caplog, gpu, linked, refused):
+    stack = stack_of("plain", gpu, *linked)
+    if refused:
+        with pytest.raises(RocforgeError, match=f"{refused} is version"):
+            stack_variables(stack, {}, cards=[])
+    else:
+        assert stack_variables(stack, {}, cards=[])["ROCFORGE_STACK"] == "a" and not caplog.text
+
+
+def test_the_plan_has_that_refusal_as_a_blocker(unknown, tmp_path, monkeypatch):
+    real = platform.route_unrepairable
+    monkeypatch.setattr(
+        platform, "route_unrepairable", lambda _, *rest, **more: real(unknown, *rest, **more | {"rocm": USR})
+    )
+    monkeypatch.setenv("ROCM_PATH", str(rocm(tmp_path / "rocm")))
+
+    def refusals(package):
+        return [
+            each
+            for each in rocforge.plan(package, gpus="gfx1030", env="host").blockers
+            if each.id == "rocm-repairs"
+        ]
+
+    (blocker,) = refusals("torch")
+    assert "MIOpen is version 7.0.2-1" in blocker.summary and "--env debian" in blocker.fix
+    assert not refusals("llama-cpp-python")
+    assert [rocforge.plan(each, gpus="gfx1030").env for each in ("torch", "llama-cpp-python")] == [
+        "debian",
+        "host",
+    ]
 
 
 def test_each_release_gets_its_own_repairs(tmp_path):

@@ -100,7 +100,11 @@ def test_every_changed_gfx803_kernel_gives_the_cpus_numbers(attempt, env):
 
 @pytest.mark.parametrize(
     "repair",
-    [each for each in all_repairs() if each.breaks and each.when.release != "7.2"],
+    [
+        each
+        for each in all_repairs()
+        if each.breaks and each.when.release != "7.2" and not each.when.old_softmax
+    ],
     ids=lambda each: each.name,
 )
 def test_without_a_repair_its_operation_fails(attempt, env, repair, monkeypatch, tmp_path):

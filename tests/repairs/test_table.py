@@ -47,7 +47,9 @@ def test_each_repair_is_in_the_manual_and_has_a_trial():
     manual = (Path(__file__).parents[2] / "docs/repairs.md").read_text()
     for repair in all_repairs():
         assert f"| `{repair.name}` |" in manual
-        assert repair.silences or repair.breaks in [operation.name for operation in OPERATIONS]
+        assert (
+            repair.silences or repair.when.old_softmax or repair.breaks in [each.name for each in OPERATIONS]
+        )
 
 
 def test_what_a_gpu_is_built_with_also_reaches_compiles_at_run_time():

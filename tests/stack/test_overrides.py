@@ -62,7 +62,7 @@ def installed(tmp_path, monkeypatch):
 
     def start(gpus, cards, mine, repairs):
         monkeypatch.setattr(startup, "present_cards", lambda: list(enumerate(cards.split(), 1)))
-        monkeypatch.setattr(startup, "_repairs", lambda *_: repairs)
+        monkeypatch.setattr(startup, "_repairs", lambda *_, **__: repairs)
         target = SimpleNamespace(site=tmp_path, prefix=tmp_path, packages={})
         startup.stage_startup(
             SimpleNamespace(staged=lambda path: path), target, stack_for(gpus), [], portable=False

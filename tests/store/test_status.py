@@ -6,8 +6,6 @@ from rocforge._env import HostEnv
 from rocforge._files import write_json
 from rocforge._gpus import choose_route
 from rocforge._stack import Stack
-from rocforge._stack.rebuilds import warn_of_rebuilds
-from rocforge._stack.record import find_stack
 from rocforge._store import Entry
 from rocforge._wheels.manifest import Member
 
@@ -43,14 +41,13 @@ def test_status_says_what_only_a_rebuild_mends(env, label, magma, missing):
     ("label", "edit", "advised"),
     [("gfx803.gfx1010", "", True), ("gfx1010", " list[typ],", False), ("gfx906", "", False)],
 )
-def test_status_says_to_rebuild_a_torch_with_the_wrong_softmax(label, edit, advised, caplog):
+def test_status_says_to_rebuild_a_torch_with_the_wrong_softmax(label, edit, advised):
     installed = stack_with(version=f"2.6.0+rocm6.4.{label}")
+    write(installed, "torch/lib/libtorch_hip.so")
     write(
         installed, "torch/_library/infer_schema.py", f"typing.List[typ],{edit}  # type: ignore[valid-type]\n"
     )
     assert ("softmax" in rocforge.status()[0].detail) == advised
-    warn_of_rebuilds(find_stack(None), ["torch"], only_wrong_results=True)
-    assert ("softmax" in caplog.text) == advised
 
 
 def test_a_kernel_is_registered_with_the_advice_to_rebuild(monkeypatch, tmp_path, caplog):

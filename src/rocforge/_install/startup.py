@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from rocforge._env import HostEnv
@@ -9,7 +10,7 @@ from rocforge._errors import InputError
 from rocforge._install.contents import files_below
 from rocforge._install.target import Target
 from rocforge._install.transaction import Transaction
-from rocforge._repairs import Repairs
+from rocforge._repairs import Repairs, refuse_or_warn
 from rocforge._runtime import (
     IGNORED_KERNELS,
     IGNORED_OVERRIDE,
@@ -21,10 +22,13 @@ from rocforge._runtime import (
     fitting_overrides,
     present_cards,
     route_repairs,
+    route_unrepairable,
 )
 from rocforge._stack import Stack
+from rocforge._stack.libraries import linked_libraries, needs_softmax_repair
 from rocforge._store.marks import read_mark
 from rocforge._triton import TRITON, triton_variables
+from rocforge._wheels.softmax import has_old_softmax
 
 # What `run` does, for a Python that has no rocforge.
 _SETTINGS = f"""
@@ -78,10 +82,10 @@ def stage_startup(
 ) -> tuple[dict[str, str], list[Path]]:
     """Returns the variables, and the files to change: the staged ones, and those of an earlier install.
 
-    ``portable`` wheels bring their own settings and repairs.
+    ``portable`` wheels bring their own settings, and the repairs of ROCm's libraries.
     """
     start, folder = target.site / "rocforge-gpu.pth", target.prefix / "rocforge-repairs"
-    repairs = Repairs() if portable else _repairs(target, stack, installing)
+    repairs = _repairs(target, stack, installing, portable=portable)
     old = list(files_below(folder)) if read_mark(folder) and not folder.is_symlink() else []
     if repairs.folder:
         if not old and folder.exists():
@@ -95,10 +99,10 @@ def stage_startup(
     if TRITON in installing or target.packages.get(TRITON) == stack.provided.get(TRITON, ""):
         targets, rocm = code_targets(stack.route, present_cards()), Path(stack.rocm.rpartition(" ")[0])
         variables |= triton_variables(stack.torch, targets, HostEnv().files, rocm)
-    # The loader has read it before Python starts.
-    variables.pop("LD_LIBRARY_PATH", None)
+    # The loader has read these before Python starts.
+    variables = {name: value for name, value in variables.items() if not name.startswith("LD_")}
     fitting = {} if portable else fitting_overrides(stack.route, present_cards())
-    if variables or fitting:
+    if variables or fitting or repairs.folder:
         given = f"dict(os=os, sys=sys, variables={variables!a}, fitting={fitting!a})"
         line = f"import os, sys; exec({_SETTINGS!a}, {given})"
         if libraries := list(map(str, repairs.preload(folder))):
@@ -107,8 +111,8 @@ def stage_startup(
     return variables, [start, *old, *new]
 
 
-def _repairs(target: Target, stack: Stack, installing: Collection[str]) -> Repairs:
-    """For the ROCm that this environment will load, which is the host's whatever the stack's env is."""
+def _repairs(target: Target, stack: Stack, installing: Collection[str], *, portable: bool) -> Repairs:
+    """For the ROCm that this environment will load: the host's, unless portable wheels bring the stack's."""
     rocm: Path | None = Path(stack.rocm.rpartition(" ")[0])
     if "torch" not in installing and target.python.torch:
         torch = Path(target.python.torch).parent
@@ -118,4 +122,13 @@ def _repairs(target: Target, stack: Stack, installing: Collection[str]) -> Repai
         stack.members.get(stack.own_rocblas) if stack.own_rocblas in {*installing, *target.packages} else None
     )
     rocblas = stack.installed(member) if member else None
-    return route_repairs(HostEnv(), stack.route, present_cards(), rocm=rocm, rocblas=rocblas)
+    env, cards = stack.open_env() if portable else HostEnv(), present_cards()
+    linked = partial(linked_libraries, stack, installing)
+    refuse_or_warn(route_unrepairable(env, stack.route, cards, linked, rocm=rocm, own_rocblas=bool(rocblas)))
+    if "torch" in installing:
+        old_softmax = needs_softmax_repair(stack)
+    else:  # The one that stays need not be the stack's.
+        old_softmax = has_old_softmax(target.site, target.packages.get("torch", ""))
+    if portable:
+        rocm = rocblas = None
+    return route_repairs(env, stack.route, cards, rocm=rocm, rocblas=rocblas, old_softmax=old_softmax)

@@ -18,6 +18,7 @@ from rocforge._stack import TORCH, Stack
 from rocforge._stack.torch_abi import made_by_clang
 from rocforge._text import GIB, version_tuple
 from rocforge._wheels.manifest import Dependency
+from rocforge._wheels.softmax import has_old_softmax
 
 _OLDEST_PYTHON = "3.8"
 
@@ -53,8 +54,13 @@ class BuildGraph:
         self.host_packages, checks = _host_tools(platform, todo)
         checks += [*platform.checks, *platform.parts_checks([part for node in nodes for part in node.parts])]
         checks += [*lent, *(check for found in self.node_checks.values() for check in found)]
+        linked = [name for node in nodes for name in (*node.parts, *[TORCH] * bool(node.torch))]
+        checks += platform.repair_checks(
+            linked, builds_rocblas=any(node.recipe.decides_targets for node in nodes)
+        )
         checks += _sandbox_checks(platform, request)
-        checks += _portable_checks(platform) if request.portable else []
+        if request.portable:
+            checks += [*_portable_checks(platform), *_softmax_checks(nodes, self.wheels, platform)]
         if platform.unusable_torch and (request.python or TORCH not in self.wheels):
             summary = f"An extension for AMD cannot be built against {platform.unusable_torch}."
             fix = (
@@ -173,6 +179,24 @@ def _portable_checks(platform: Platform) -> Iterator[Check]:
         )
     elif platform.machine.arch not in (None, "", "x86_64"):
         yield Check("portable", "fail", "Portable wheels are for x86-64 only.", "Leave out --portable.")
+
+
+def _softmax_checks(
+    nodes: Sequence[BuildNode], wheels: Mapping[str, Dependency], platform: Platform
+) -> Iterator[Check]:
+    """For a torch that would be made portable as it is."""
+    used = any(node.torch for node in nodes) and all(node.name != TORCH for node in nodes)
+    if (
+        used
+        and (torch := wheels.get(TORCH))
+        and has_old_softmax(torch.site, torch.member.version, torch.member)
+    ):
+        summary = (
+            f"torch {torch.member.version} is from an earlier rocforge. On gfx10 and later its softmax is "
+            "right only with a repair that portable wheels do not have."
+        )
+        fix = f"Build it again first: `rocforge build torch --gpu {','.join(platform.route.targets)}`."
+        yield Check("portable", "fail", summary, fix)
 
 
 def _lender_checks(lender: Stack, platform: Platform) -> Iterator[Check]:

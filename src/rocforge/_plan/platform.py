@@ -33,6 +33,7 @@ from rocforge._plan.values import CONTAINER
 from rocforge._python import Python, active_python, probe_python
 from rocforge._recipes import Recipe, project_recipe
 from rocforge._rootfs import Rootfs
+from rocforge._runtime import route_unrepairable
 from rocforge._sdk import Sdk, all_parts, find_sdks, install_parts_hint, missing_parts, read_sdk
 from rocforge._stack.record import TORCH, Stack, stack_with_rocblas
 
@@ -113,6 +114,18 @@ class Platform:
         checks = toolchain.release_checks(self.rocm, self.route.targets)
         uses_rocblas = self.rocm and "rocblas" in parts
         return [*checks, toolchain.rocblas_check(self.route, self.rocblas)] if uses_rocblas else checks
+
+    def repair_checks(self, linked: Sequence[str], *, builds_rocblas: bool) -> list[Check]:
+        """Whether the libraries that these parts of ROCm, or torch, will load can be repaired."""
+        if not self.sdk or (self.installed and self.installed.torch.rocblas() is not None):
+            return []
+        rocm, own = self.sdk.prefix, builds_rocblas or bool(self.rocblas_from)
+        return [
+            Check("rocm-repairs", "fail" if each.wrong_results else "warn", each.summary, each.fix)
+            for each in route_unrepairable(
+                self.env, self.route, (), lambda: linked, rocm=rocm, own_rocblas=own
+            )
+        ]
 
 
 def observe_platform(request: Request, recipes: Sequence[Recipe], *, has_torch: bool = False) -> Platform:
@@ -207,6 +220,9 @@ class _Observer:
 
     def _faults(self, platform: Platform, parts: Sequence[str]) -> Iterator[str]:
         checks = [*platform.parts_checks(parts), *platform.serving_checks([] if self.installed else parts)]
+        checks += platform.repair_checks(
+            [*parts, TORCH] if self.installed else parts, builds_rocblas=self.native
+        )
         if there := self.request.record:
             checks += other_machine.rocm_checks(there, platform.hip, platform.rocm)
         # Python is not judged: a missing Python.h is one small package, and no reason for another ROCm.

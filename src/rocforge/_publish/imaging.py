@@ -187,6 +187,8 @@ def _instructions(stack: Stack, base: str, repairs: Repairs, wheels: list[str]) 
     if libraries := variables.pop("LD_LIBRARY_PATH", ""):
         # An empty part would stand for the working folder.
         yield f"ENV LD_LIBRARY_PATH={libraries}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+    if interposers := variables.pop("LD_PRELOAD", ""):
+        yield f"ENV LD_PRELOAD=${{LD_PRELOAD:+$LD_PRELOAD:}}{interposers}"
     for name, value in variables.items():
         yield f"ENV {name}=" + json.dumps(value).replace("$", "\\$")
     modules = [module for member in stack.members.values() for module in wheel_modules(stack.wheel(member))]

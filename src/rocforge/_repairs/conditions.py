@@ -32,6 +32,7 @@ class Situation:
     own_kernels: Path | None
     """Where the rocBLAS that takes the place of the installed one has its tuned kernels, if any."""
     tuned_rocblas: bool
+    old_softmax: bool = False
 
     def needs(self, repair: Repair) -> bool:
         when, supported = repair.when, [gpu_for(target).supports for target in self.targets]
@@ -43,6 +44,8 @@ class Situation:
             and (when.target_lacks is None or any(when.target_lacks not in each for each in supported))
             and when.own_rocblas in (None, self.own_kernels is not None)
             and when.tuned_rocblas in (None, self.tuned_rocblas)
+            and when.wavefront in (None, *(gpu_for(target).wavefront for target in self.targets))
+            and when.old_softmax in (None, self.old_softmax)
         )
 
 

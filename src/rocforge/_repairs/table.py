@@ -25,6 +25,8 @@ class Library(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     package: str
     releases: tuple[str, ...]
     file: str
+    loaded_by: frozenset[str]
+    """A program loads it if it links one of these, or if its recipe needs one of them."""
 
 
 class When(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -38,6 +40,8 @@ class When(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     target_lacks: Literal["hipblaslt"] | None = None
     own_rocblas: bool | None = None
     tuned_rocblas: bool | None = None
+    wavefront: Literal[32, 64] | None = None
+    old_softmax: bool | None = None
 
     def __post_init__(self) -> None:
         if all(value is None for value in msgspec.structs.astuple(self)):
@@ -93,11 +97,13 @@ class Repair(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     variables: dict[str, str] = {}
     edits: tuple[Edit, ...] = ()
     tensile: Tensile | None = None
+    interposer: str = ""
+    """A C file in this package, whose functions are put in front of the HIP runtime's."""
 
     def __post_init__(self) -> None:
         if bool(self.breaks) == bool(self.silences):
             raise ValueError(f"{self.name} needs either breaks or silences")
-        if not (self.variables or self.edits or self.tensile):
+        if not (self.variables or self.edits or self.tensile or self.interposer):
             raise ValueError(f"{self.name} changes nothing")
         if self.tensile and self.when.target != "gfx803":
             raise ValueError(f"{self.name} mends assembly kernels, which is only for gfx803")

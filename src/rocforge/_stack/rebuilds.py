@@ -1,4 +1,4 @@
-"""Faults that no repair at run time can mend, so that a wheel has to be built again."""
+"""Faults that stay in a wheel until it is built again."""
 
 import logging
 import re
@@ -15,6 +15,7 @@ from rocforge._gpus import processor
 from rocforge._rootfs import Rootfs
 from rocforge._stack.record import TORCH, Stack
 from rocforge._wheels.manifest import Member
+from rocforge._wheels.softmax import has_old_softmax
 
 logger = logging.getLogger(__name__)
 
@@ -24,13 +25,12 @@ class _Rebuild(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     reason: str
     """It follows "Build PACKAGE again"."""
-    wrong_results: bool = False
-    """No error shows the fault, so ``run`` warns of it each time."""
     package: str = ""
     debian: bool = False
     """Only a build in the Debian root would mend it."""
     first_version: bool = False
     """Version 0.1 of rocforge built the wheel."""
+    old_softmax: bool = False
     target: str = ""
     label: str = ""
     """A pattern for one word of the version's label."""
@@ -43,19 +43,19 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rebuilds: list[_Rebuild]
 
 
-def rebuild_advice(stack: Stack, packages: Collection[str], *, only_wrong_results: bool = False) -> list[str]:
+def rebuild_advice(stack: Stack, packages: Collection[str]) -> list[str]:
     """A sentence for each fault that those of its wheels have."""
     found, debian = dict[str, list[str]](), stack.open_env().has_debian_sources
     for package, member in stack.members.items():
         facts = package, member, stack.installed(member), stack.route.build_targets
         if package in packages:
-            for reason in _reasons(*facts, debian=debian, only_wrong_results=only_wrong_results):
+            for reason in _reasons(*facts, debian=debian):
                 found.setdefault(reason, []).append(package)
     return [f"Build {', '.join(names)} again {reason}" for reason, names in found.items()]
 
 
-def warn_of_rebuilds(stack: Stack, packages: Collection[str], *, only_wrong_results: bool = False) -> None:
-    for line in rebuild_advice(stack, packages, only_wrong_results=only_wrong_results):
+def warn_of_rebuilds(stack: Stack, packages: Collection[str]) -> None:
+    for line in rebuild_advice(stack, packages):
         logger.warning("%s", line)
 
 
@@ -74,23 +74,15 @@ def replaced_torch(stack: Stack) -> str:
     )
 
 
-def _reasons(
-    package: str,
-    member: Member,
-    site: Path,
-    targets: Sequence[str],
-    *,
-    debian: bool,
-    only_wrong_results: bool,
-) -> list[str]:
+def _reasons(package: str, member: Member, site: Path, targets: Sequence[str], *, debian: bool) -> list[str]:
     labels = member.version.partition("+")[2].split(".")
 
     def applies(rule: _Rebuild) -> bool:
         return (
-            (rule.wrong_results or not only_wrong_results)
-            and rule.package in ("", package)
+            rule.package in ("", package)
             and (debian or not rule.debian)
             and not (rule.first_version and member.key)
+            and (not rule.old_softmax or has_old_softmax(site, member.version, member))
             and rule.target in ("", *map(processor, targets))
             and (not rule.label or any(re.fullmatch(rule.label, word) for word in labels))
             and (not rule.file or rule.contains in Rootfs().read(site / rule.file))

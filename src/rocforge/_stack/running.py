@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from rocforge import _process
@@ -10,19 +11,21 @@ from rocforge._emulate import VirtualCard, open_card
 from rocforge._env import Env, HostEnv
 from rocforge._errors import InputError, RocforgeError
 from rocforge._gpus import processor
-from rocforge._repairs import Repairs
+from rocforge._repairs import Repairs, refuse_or_warn
 from rocforge._runtime import (
     Cards,
     code_targets,
     present_cards,
     route_repairs,
+    route_unrepairable,
     runtime_variables,
     virtual_card_variables,
     without_unfit_overrides,
 )
 from rocforge._stack.assembly import activate, require_whole
+from rocforge._stack.libraries import linked_libraries, needs_softmax_repair
 from rocforge._stack.on_host import HostFolder, host_variables, prepare_host_folder, users_variables
-from rocforge._stack.rebuilds import replaced_torch, warn_of_rebuilds
+from rocforge._stack.rebuilds import replaced_torch
 from rocforge._stack.record import Stack, find_stack
 from rocforge._venv import Venv
 
@@ -50,7 +53,6 @@ def run(
     card = None if emulate is None else open_card(emulate, env, stack.portable_site)
     if warning := stack.quick_warning():
         logger.warning("%s", warning)
-    warn_of_rebuilds(stack, stack.members, only_wrong_results=True)
     if card:
         _announce(stack, card)
     variables = stack_variables(stack, os.environ, card=card)
@@ -136,10 +138,11 @@ def stack_variables(
     if not stack.open_env().is_users_system and (libraries := variables.get("LD_LIBRARY_PATH")):
         # The host's ROCm must not get in front of the root's.
         variables["LD_LIBRARY_PATH"] = ":".join(part for part in libraries.split(":") if "rocm" not in part)
+    seen = [(card.node, card.target)] if card else present_cards() if cards is None else cards
     if stack.portable:
-        seen = [(card.node, card.target)] if card else present_cards() if cards is None else cards
         variables = without_unfit_overrides(stack.route, seen, variables)
         return virtual_card_variables(card, variables, log, stack.sites[0].name[-16:]) if card else variables
+    _require_repairable(stack, seen)
     return runtime_variables(
         stack.open_env(),
         stack.route,
@@ -147,7 +150,8 @@ def stack_variables(
         rocm=_rocm(stack),
         rocblas=_own_rocblas(stack),
         torch="" if stack.outside else stack.torch,
-        cards=cards,
+        old_softmax=needs_softmax_repair(stack),
+        cards=seen,
         card=card,
         log=log,
     )
@@ -155,8 +159,24 @@ def stack_variables(
 
 def stack_repairs(stack: Stack, cards: Cards = ()) -> Repairs:
     """For these cards, by default for every GPU that the stack was built for."""
-    env = stack.open_env()
-    return route_repairs(env, stack.route, cards, rocm=_rocm(stack), rocblas=_own_rocblas(stack))
+    _require_repairable(stack, cards)
+    return route_repairs(
+        stack.open_env(),
+        stack.route,
+        cards,
+        rocm=_rocm(stack),
+        rocblas=_own_rocblas(stack),
+        old_softmax=needs_softmax_repair(stack),
+    )
+
+
+def _require_repairable(stack: Stack, cards: Cards) -> None:
+    env, own, linked = (
+        stack.open_env(),
+        bool(stack.own_rocblas),
+        partial(linked_libraries, stack, stack.provided),
+    )
+    refuse_or_warn(route_unrepairable(env, stack.route, cards, linked, rocm=_rocm(stack), own_rocblas=own))
 
 
 def _rocm(stack: Stack) -> Path | None:
