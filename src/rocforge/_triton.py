@@ -1,6 +1,7 @@
 """Which Triton goes with a torch and a GPU, and what it needs when it runs."""
 
 import functools
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -62,6 +63,35 @@ def paired_triton(torch: str) -> Release | None:
     """Whatever the GPU."""
     minor = version_tuple(torch)[:2]
     return next((each for each in _table().releases if minor in map(version_tuple, each.torch)), None)
+
+
+def installed_triton(site: Path) -> str:
+    """Its version without a local label, under any of its names. Nothing if that site-packages has none."""
+    names = (path.name for path in sorted(site.glob("*triton*.dist-info")))
+    found = (re.match(r"(?:pytorch_)?triton(?:_rocm)?-(\d+(?:\.\d+)*)", name) for name in names)
+    return next((each[1] for each in found if each), "")
+
+
+def triton_pin(torch: str, outside: Path | None = None) -> dict[str, str]:
+    """What pip may take, whatever the GPU: torch imports any Triton that is there, even for an optimiser.
+
+    ``outside`` is the site-packages of the user's own torch, whose Triton has to meet the pin too.
+    """
+    version = paired.version if (paired := paired_triton(torch)) else ""
+    if outside and (version := installed_triton(outside) or version):
+        version = ".".join([*version.split(".")[:2], "*"])
+    return {TRITON: version} if version else {}
+
+
+def triton_misfit(version: str, torch: str) -> str:
+    """What is wrong with having that Triton beside that torch, if anything."""
+    paired = paired_triton(torch)
+    if not (version and paired) or version_tuple(version)[:2] == version_tuple(paired.version)[:2]:
+        return ""
+    return (
+        f"Triton {version} is installed, but torch {torch.partition('+')[0]} needs {paired.version}. "
+        "With another, torch.compile and even torch.optim can fail."
+    )
 
 
 def triton_settings(torch: str, targets: Sequence[str]) -> list[Setting]:

@@ -1,9 +1,11 @@
 import pytest
+from synthetic_machines import write
+from wheels import wheel
 
 import rocforge
 from rocforge._rootfs import Rootfs
 from rocforge._stack import load_stack
-from rocforge._triton import triton_variables
+from rocforge._triton import triton_pin, triton_variables
 
 
 def about_triton(lines):
@@ -56,3 +58,39 @@ def test_a_stack_gets_it_with_consent_and_pip_cannot_replace_it(stack, options, 
     show = "import os, triton; print(triton.__version__, os.environ['AMDGCN_USE_BUFFER_OPS'])"
     assert python(show) == ["3.2.0", "0"]
     assert python(show, env={"AMDGCN_USE_BUFFER_OPS": "1"}) == ["3.2.0", "1"]
+
+
+@pytest.fixture
+def needy(tmp_path):
+    """A project that requires Triton."""
+    lines = ["[project]", 'name = "needy"', 'version = "1"', 'dependencies = ["torch", "triton>=3.5"]']
+    return write(tmp_path, "needy/pyproject.toml", "\n".join(lines)).parent
+
+
+@pytest.mark.parametrize(("torch", "download"), [("2.6.0", "Triton 3.2.0"), ("2.99.0", "the newest Triton")])
+def test_a_package_that_requires_it_gets_it_where_it_cannot_compile(plan, needy, torch, download):
+    shown = plan(f"torch=={torch}", needy, gpus="gfx803")
+    assert [line.partition(":")[0] for line in about_triton(shown.setup)] == [
+        f"Download {download} for needy"
+    ]
+    assert any("triton>=3.5, but gets 3.2.0" in line for line in shown.warnings) == (torch == "2.6.0")
+    assert "triton" not in [check.id for check in shown.blockers]
+
+
+def test_a_stack_without_it_gets_no_other_release(stack, options, needy, index, cli, plan):
+    with pytest.raises(rocforge.RocforgeError, match=r"(?s)consent.*Triton 3\.2\.0 for needy"):
+        rocforge.build(needy, **options)
+    wheel(index, "kernels", "1.0", needs=["triton"])
+    assert not cli("run", "--", "pip", "install", "kernels").returncode
+    assert [path.name for path in stack.folder.glob("venv/lib/*/*/triton-*")] == ["triton-3.2.0.dist-info"]
+    assert not about_triton(plan("torch==2.6.0").warnings)
+    (warning,) = about_triton(plan("torch==2.9.1").warnings)
+    assert "Triton 3.2.0 is installed, but torch 2.9.1 needs 3.5.1" in warning
+
+
+def test_the_pin_admits_the_triton_of_the_users_own_torch(tmp_path):
+    assert triton_pin("2.7.0+rocm6.3") == {"triton": "3.3.1"} and triton_pin("2.99.0") == {}
+    assert triton_pin("2.7.0+rocm6.3", tmp_path) == {"triton": "3.3.*"}
+    for name in ("tritonclient-2.50.0", "pytorch_triton_rocm-3.4.0+git11ec6354"):
+        (tmp_path / f"{name}.dist-info").mkdir()
+    assert triton_pin("2.7.0+rocm6.3", tmp_path) == {"triton": "3.4.*"}

@@ -20,10 +20,13 @@ def build_wheel(wheel_directory, *_, **__):
 """
 
 
-def test_a_dependencys_torch_is_the_stacks(tmp_path, with_root, home, monkeypatch):
+def test_a_dependencys_torch_is_the_stacks_and_its_triton_goes_with_that(
+    tmp_path, with_root, home, monkeypatch
+):
     index = tmp_path / "index"
-    for name, needs in {"torch": [], "numpy": [], "middle": ["torch"]}.items():
+    for name, needs in {"torch": [], "numpy": [], "middle": ["torch", "triton"], "triton": []}.items():
         wheel(index, name, "9.0", needs=needs)
+    wheel(index, "triton", "3.2.0")
     subprocess.run([sys.executable, "-m", "pip", "download", "-qd", index, "build"], check=True)
     for name in [name for name in os.environ if name.startswith("PIP_")]:
         monkeypatch.delenv(name)
@@ -37,9 +40,10 @@ def test_a_dependencys_torch_is_the_stacks(tmp_path, with_root, home, monkeypatc
         recipe = write(tmp_path, f"{name}.toml", f'format = 1\nname = "{name}"\ngpu_code = "none"\n')
         return rocforge.build(recipe, source=source, gpus="gfx1010", env="debian", out=tmp_path / "out")
 
-    user = {"needs": ["middle"], "code": "import torch; assert torch.__version__ == '2.6.0'"}
+    code = "import torch, triton; assert (torch.__version__, triton.__version__) == ('2.6.0', '3.2.0')"
+    user = {"needs": ["middle"], "code": code}
     with pytest.raises(rocforge.RocforgeError, match=r"build\.it\.with\.rocforge"):
         build("user", "1.0", **user)
     build("torch", "2.6.0")
     assert build("user", "1.0", **user).wheels
-    assert not list(home.rglob("torch-9.0*"))
+    assert not list(home.rglob("t*-9.0*"))

@@ -17,13 +17,15 @@ from rocforge._journal import Journal, write_journal
 from rocforge._plan.folder import BuildFolder
 from rocforge._plan.other_machine import sysroot_flags
 from rocforge._plan.request import Progress
+from rocforge._plan.triton import graph_pin, users_triton
 from rocforge._process import Argv
 from rocforge._recipes import all_recipes
 from rocforge._secrets import redact
 from rocforge._store import Entry
+from rocforge._triton import TRITON
 from rocforge._venv import Venv, cached_venv, constraints
 from rocforge._wheels.manifest import Dependency
-from rocforge._wheels.metadata import required_names, wheel_requirements
+from rocforge._wheels.metadata import required_names, requirement_name, wheel_requirements
 
 LAUNCHER_FOLDERS = ("slots", "pch", "twins", "reads")
 
@@ -116,8 +118,8 @@ class BuildContext:
             write_journal(self.folder.path, self.journal)
 
     def used_wheels(self, *more: str) -> dict[str, Dependency]:
-        """Those that the node comes after, those of ``more``, and what they need in turn."""
-        names = [*self.node.package.after, *more]
+        """Those that the node comes after or is built with, those of ``more``, and what they need in turn."""
+        names = [*self.node.package.after, *map(requirement_name, self.node.requirements), *more]
         for name in filter(self.wheels.__contains__, names):
             names += [each for each in self.wheels[name].member.needs if each not in names]
         return {name: self.wheels[name] for name in names if name in self.wheels}
@@ -135,6 +137,7 @@ class BuildContext:
         shared += [line for each in bases for line in each.also_needs]
         # What a wheel needs from an index may in turn need any of ours, and the index's are not for AMD.
         pins = {name: "" for name, recipe in all_recipes().items() if recipe.standalone}
+        pins |= graph_pin(self.folder.graph)
         pins |= {each.name: self.node.torch for each in self.node.foundations}
         pins |= {name: each.member.version for name, each in self.wheels.items()}
         seen = [
@@ -142,6 +145,8 @@ class BuildContext:
             *map(Path, filter(None, [self.users_site])),
         ]
         rest = [line for line in wanted if line not in shared]
+        if users_triton(self.folder.graph):  # pip may not know it by that name.
+            rest = [line for line in rest if requirement_name(line) != TRITON]
         # Other builds use these too, so they get none of what the user grants to this one but the network.
         env = self.platform.confined(Sandbox(network=bool(self.env.sandbox and self.env.sandbox.network)))
         venv.behind = cached_venv(env, self.python, self.log, shared, rest, seen=seen, pins=constraints(pins))

@@ -18,7 +18,7 @@ from rocforge._probes import TargetResult
 from rocforge._recipes import Recipe, all_recipes
 from rocforge._venv import Venv
 from rocforge._wheels.manifest import Manifest
-from rocforge._wheels.metadata import mentioned_names, required_names, wheel_modules
+from rocforge._wheels.metadata import mentioned_names, required_names, requirement_name, wheel_modules
 
 logger = logging.getLogger(__name__)
 
@@ -110,7 +110,8 @@ def _install(context: BuildContext, wheel: Path) -> Venv:
             raise Stopped(why, f"Put `{name}` first among the packages to build.")
     remove_tree((venv := Venv(context.env, context.folder.path / "gate", context.log)).folder)
     context.supply(venv, context.node.recipe.also_needs, wheel)
-    used = context.used_wheels(*required_names(wheel), *mentioned_names(each.site for each in venv.chain))
+    needs = [*required_names(wheel), *map(requirement_name, context.node.recipe.also_needs)]
+    used = context.used_wheels(*needs, *mentioned_names(each.site for each in venv.chain))
     venv.link([each.site for each in used.values()], context.users_site)
     venv.install("--no-compile", "--no-deps", "--no-index", "--ignore-installed", wheel)
     return venv

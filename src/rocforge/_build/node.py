@@ -25,7 +25,7 @@ from rocforge._files import remove_tree, sha256_file, write_json
 from rocforge._journal import read_journal, write_journal
 from rocforge._plan.folder import BuildFolder, Result, snapshot
 from rocforge._wheels.manifest import Dependency, Manifest, Member, read_manifest, write_manifest
-from rocforge._wheels.metadata import required_names
+from rocforge._wheels.metadata import required_names, requirement_name
 
 logger = logging.getLogger(__name__)
 
@@ -149,15 +149,14 @@ def _record(context: BuildContext, manifest: Manifest, files: dict[str, tuple[st
     write_manifest(wheel := folder.dist / manifest.wheel, manifest)
     compiled, known = node.recipe.gpu_code != "none", [*context.wheels, *node.package.after]
     slow = context.request.command(gpus=manifest.targets, quick=False) if compiled and manifest.quick else ""
+    needs = [*node.package.after, *required_names(wheel), *map(requirement_name, node.recipe.also_needs)]
     member = Member(
         file=wheel.name,
         version=manifest.version,
         sha256=manifest.sha256,
         key=node.key.digest,
         source=node.copy.name,
-        needs=[
-            name for name in dict.fromkeys([*node.package.after, *required_names(wheel)]) if name in known
-        ],
+        needs=[name for name in dict.fromkeys(needs) if name in known],
         torch=node.torch if compiled else "",
         optimised_by=slow,
         proof=manifest.proof,

@@ -24,6 +24,7 @@ from rocforge._files import fingerprint, link_or_copy, remove_tree, update_file
 from rocforge._gpus import processor
 from rocforge._plan.graph import BuildGraph
 from rocforge._plan.request import Progress
+from rocforge._plan.triton import graph_pin
 from rocforge._portable import probe_variables
 from rocforge._portable.contents import Contents
 from rocforge._portable.root import LIBRARIES
@@ -109,6 +110,7 @@ class PortableGate:
         wanted = [line for each in candidates for line in each.recipe.also_needs]
         wanted += wheel_requirements([each.wheel for each in self._used], without=ours)
         pins = {name: "" for name, recipe in all_recipes().items() if recipe.standalone}
+        pins |= graph_pin(self._graph)
         pins.update(ours.items())
         env, seen = platform.confined(Sandbox()), [each.site for each in self._used]
         behind = cached_venv(

@@ -20,16 +20,17 @@ logger = logging.getLogger(__name__)
 
 
 def obtain_triton(graph: BuildGraph, plan: TritonPlan) -> tuple[Path, Member] | None:
-    """Unless Triton was asked for, a build goes on without it."""
+    """Unless Triton was asked for or a package needs it, a build goes on without it."""
     request, python = graph.request, graph.platform.python
     if not (plan.release and python):
+        require_consent(request, [plan.download] if plan.download else [])
         return None
     if not plan.download:
         return graph.wheels[TRITON].wheel, replace(graph.wheels[TRITON].member, torch=plan.torch)
     version, later = plan.release.version, "To add it later: rocforge build triton"
     entry = Entry("cache", f"triton/{version}-{python.minor}-{python.machine}")
     if not entry.is_made():
-        if request.triton:
+        if plan.required:
             require_consent(request, [plan.download])
         elif not agrees(request, [plan.download]):
             logger.warning("The stack gets no Triton, which torch.compile needs. %s --yes", later)
@@ -37,7 +38,7 @@ def obtain_triton(graph: BuildGraph, plan: TritonPlan) -> tuple[Path, Member] | 
     try:
         (wheel,) = entry.make_once(lambda folder: _download(version, python, folder)).glob("*.whl")
     except RocforgeError as error:
-        if request.triton:
+        if plan.required:
             raise
         logger.warning("%s torch.compile needs it. %s", error.message, later)
         return None

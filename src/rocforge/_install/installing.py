@@ -31,6 +31,7 @@ from rocforge._recipes import all_recipes
 from rocforge._stack import Stack, find_stack
 from rocforge._stack.rebuilds import warn_of_rebuilds
 from rocforge._text import nearest
+from rocforge._triton import TRITON, triton_misfit, triton_pin
 from rocforge._wheels.manifest import Member
 from rocforge._wheels.metadata import wheel_modules, wheel_requirements
 
@@ -88,7 +89,8 @@ def install(
             _require_same_torch(stack, members, target)
             pins |= {"torch": target.packages["torch"]} if "torch" in target.packages else {}
         kept = target.prefix / "rocforge-constraints.txt"
-        constraints, own = _stage_pins(change, kept, pins, target, protect=protect)
+        triton = triton_pin(torch) if "torch" in members else {}
+        constraints, own = _stage_pins(change, kept, triton | pins, target, protect=protect)
         _stage_packages(change, target, wheels, pins, constraints)
         variables, startup = stage_startup(change, target, stack, members, portable=portable)
         changes = _package_changes(change, target) | {path.name: [path] for path in own}
@@ -100,6 +102,8 @@ def install(
         logger.warning("%s", warning)
     warn_of_rebuilds(stack, members)
     after = open_target(target.python.path).packages
+    if triton and (misfit := triton_misfit(after.get(TRITON, ""), torch)):
+        logger.warning("%s Run `pip install triton==%s` there, or uninstall it.", misfit, triton[TRITON])
     changed = {n: v for n, v in after.items() if n in members or target.packages.get(n) != v}
     return Installed(prefix=target.prefix, packages=changed, variables=variables, constraints=kept)
 

@@ -20,6 +20,7 @@ from rocforge._matrix.pool import Pool
 from rocforge._matrix.worker import Job, hash_files, observe
 from rocforge._plan.platform import Platform
 from rocforge._plan.request import Progress, Request
+from rocforge._plan.triton import download_by_pip
 from rocforge._publish import index
 
 logger = logging.getLogger(__name__)
@@ -90,6 +91,7 @@ def matrix(
         # Asked once and now, not hours into the run.
         graphs = [task.graph for task in _to_build(tasks)]
         asks = [line for graph in graphs for line in graph.setup]
+        asks += filter(None, map(download_by_pip, graphs))
         asks += [graph.offer for graph in graphs if graph.offer and asks]
         consent(asks)
         tasks = plan(pull=True) if any(task.graph.platform.unseen for task in tasks) else tasks

@@ -27,6 +27,8 @@ from rocforge._recipes import Facts, Recipe, Tree, all_recipes, holds, project_r
 from rocforge._sources import SourceCopy, read_patch
 from rocforge._stack.record import target_label
 from rocforge._text import version_tuple
+from rocforge._triton import TRITON
+from rocforge._wheels.metadata import requirement_name
 
 _MAX_LABEL = 100
 _LONG_MINUTES = 15
@@ -108,6 +110,8 @@ class BuildNode:
         self.parts = [part for each in needs for part in each.rocm]
         extra = [line for each in needs for line in each.python]
         self.requirements = _requirements(tree, platform, extra, package.after)
+        wanted = [*self.requirements, *recipe.also_needs, *map(str, tree.dependencies if tree else ())]
+        self.needs_triton = TRITON in map(requirement_name, wanted)
 
         guess = "setuptools-cmake" if recipe.configure else "pep517"
         self.backend = recipe.backend or (tree.backend(bool(recipe.configure)) if tree else guess)

@@ -180,7 +180,7 @@ def _instructions(stack: Stack, base: str, repairs: Repairs, wheels: list[str]) 
     # Later installs must not replace these. The last path is where the base's own torch lies, if any.
     settle = "import site, sys; print(*sys.argv[2:], sep='\\n', file=open(sys.argv[1], 'w')); "
     settle += f"print({stack.outside!r}, file=open(site.getsitepackages()[0] + '/zz-rocforge.pth', 'w'))"
-    pins = [f"{name}=={version}" for name, version in stack.provided.items()]
+    pins = [f"{name}=={version}" for name, version in stack.pins.items()]
     yield run(python, "-c", settle, f"{_HOME}/constraints.txt", *pins)
     yield f"ENV PATH={_HOME}/venv/bin:{_HOME}/rocm/bin:$PATH"
     variables = _variables(stack) | repairs.variables(Path(_HOME, "repairs"))

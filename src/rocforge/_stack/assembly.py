@@ -21,9 +21,10 @@ from rocforge._stack.startup_files import backport_files
 from rocforge._stack.torch_abi import torch_abi
 from rocforge._store import Entry
 from rocforge._store.marks import MARK
+from rocforge._triton import TRITON, installed_triton
 from rocforge._venv import Venv, constraints
 from rocforge._wheels.manifest import Dependency, Member
-from rocforge._wheels.metadata import wheel_requirements
+from rocforge._wheels.metadata import requirement_name, wheel_requirements
 
 logger = logging.getLogger(__name__)
 
@@ -195,6 +196,9 @@ def _requirements(stack: Stack, also_needs: Sequence[str]) -> list[str]:
     wheels = map(stack.wheel, stack.members.values())
     # An index's build of a wheel that is set aside would not be for AMD.
     ours = [*stack.provided, *stack.set_aside]
+    # pip may not know the user's own Triton by that name.
+    ours += [TRITON] if stack.outside and installed_triton(Path(stack.outside)) else []
+    also_needs = [line for line in also_needs if requirement_name(line) not in ours]
     return list(dict.fromkeys([*wheel_requirements(wheels, without=ours), *also_needs]))
 
 
@@ -232,7 +236,7 @@ def require_whole(stack: Stack, env: Env) -> None:
 
 
 def _constraints(stack: Stack) -> str:
-    return constraints({TORCH: ""} | stack.provided)
+    return constraints({TORCH: ""} | stack.pins)
 
 
 def remove_unused(stack: Stack, before: Mapping[str, Member]) -> None:

@@ -15,6 +15,7 @@ from rocforge._files import fingerprint, read_json
 from rocforge._gpus import Route, processor
 from rocforge._sdk import Sdk
 from rocforge._text import nearest
+from rocforge._triton import triton_pin
 from rocforge._wheels.manifest import Dependency, Member
 
 TORCH = "torch"
@@ -93,6 +94,11 @@ class Stack(msgspec.Struct, frozen=True, kw_only=True):
     def provided(self) -> dict[str, str]:
         """The versions of the packages that must not come from an index."""
         return ({TORCH: self.torch} if self.torch else {}) | {n: m.version for n, m in self.members.items()}
+
+    @property
+    def pins(self) -> dict[str, str]:
+        """The only versions that pip may install there."""
+        return triton_pin(self.torch, Path(self.outside) if self.outside else None) | self.provided
 
     def open_env(self) -> Env:
         """With the packages that were added to this stack."""

@@ -28,7 +28,11 @@ def required_names(wheel: Path) -> list[str]:
 def mentioned_names(sites: Iterable[Path]) -> list[str]:
     """What the packages that are installed there require, with whatever marker or extra."""
     lines = (line for each in distributions(path=list(map(str, sites))) for line in each.requires or ())
-    return [canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in lines]
+    return list(map(requirement_name, lines))
+
+
+def requirement_name(line: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", line)[0])
 
 
 @lru_cache
