@@ -141,6 +141,49 @@ def test_a_large_sdist_waits_for_the_build(publish, monkeypatch, limit):
     assert "NVIDIA's GPUs only" in refusals(plan())
 
 
+@pytest.mark.parametrize(
+    ("files", "needs"),
+    [
+        ({"my_ops/__init__.py": "from .core import f", "my_ops/core.py": "import torch, triton.language"}, 2),
+        (
+            {
+                "src/ops/__init__.py": "import ops.a.b",
+                "src/ops/a/b.py": "from .. import c",
+                "src/ops/c.py": TORCH,
+            },
+            1,
+        ),
+        ({"my_ops.py": "from torch import nn"}, 1),
+        ({"a/__init__.py": TORCH, "b/__init__.py": "", "x.egg-info/top_level.txt": "a"}, 1),
+        ({"my_ops/__init__.py": "", "my_ops/layers.py": TORCH, "training/__init__.py": TORCH}, 0),
+        (
+            {"my_ops/__init__.py": "try:\n import torch\nexcept ImportError: pass\ndef f():\n import triton"},
+            0,
+        ),
+        ({"my_ops/__init__.py": "from . import torch\nfrom ... import x", "my_ops/torch.py": "print 1"}, 0),
+    ],
+)
+def test_what_it_always_imports_counts_as_required(publish, files, needs):
+    """``needs`` is 1 for torch, and 2 for Triton too."""
+    publish(files)
+    shown = plan()
+    assert [each.name for each in shown.packages] == ["torch"] * bool(needs) + ["my-ops"]
+    assert any("Triton 3.2.0 for my-ops" in line for line in shown.setup) == (needs == 2)
+
+
+def test_without_a_final_sdist_the_refusal_says_what_there_is(publish, tmp_path):
+    publish({}, "1.0rc1")
+    with pytest.raises(
+        InputError, match=r"no final release of my-ops\. Its only sdist, 1\.0rc1, is a pre-"
+    ) as caught:
+        plan()
+    assert "my-ops==1.0rc1" in caught.value.fix and "build -r requirements.txt" in caught.value.fix
+    assert plan("my-ops==1.0rc1").packages
+    write(tmp_path, "index/my_ops-1.0-py3-none-any.whl")
+    with pytest.raises(InputError, match="only wheels of the releases"):
+        plan()
+
+
 def test_a_stale_sdist_is_not_taken_in_silence(publish, tmp_path, home):
     publish({})
     write(tmp_path, "index/my_ops-2.0rc1-py3-none-any.whl")

@@ -51,7 +51,18 @@ def test_flash_attn_takes_the_back_end_that_the_gpu_has():
     radeon, instinct = plan("flash-attn"), plan("flash-attn", "gfx90a")
     assert settings(radeon)[switch] == "TRUE" and switch not in settings(instinct)
     assert not refusal(radeon) and not refusal(instinct)
+    assert "Triton 3.2.0 for flash-attn" in str(radeon.setup) and "for flash-attn" not in str(instinct.setup)
     assert "sdpa" in refusal(plan("flash-attn", "gfx803")).fix
+
+
+def test_a_build_counts_only_for_its_own_variant(tmp_path):
+    def known(*arguments, **options):
+        return "is known to build" in plan(*arguments, **options).packages[-1].evidence
+
+    assert known("flash-attn") and not known("flash-attn", "MI210")
+    assert known("torch-scatter") and not known(["torch==2.9.1", "torch-scatter"])
+    patch = write(tmp_path, "my.patch", "--- a/x\n+++ b/x\n@@ -1 +1 @@\n-a\n+b\n")
+    assert not known("torch-scatter", patches=[patch])
 
 
 def test_pyg_lib_is_refused_with_the_ways_out_unless_it_is_ported(tmp_path):

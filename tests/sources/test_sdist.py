@@ -63,6 +63,12 @@ def test_unknown_version_is_never_swapped(index, dest):
     assert "1.10" in caught.value.fix
 
 
+def test_a_yanked_sdist_is_called_that(index, dest):
+    write(index.site, {"simple/my-ext/index.html": '<a href="../../my_ext-2.0.tar.gz" data-yanked>it</a>'})
+    with pytest.raises(InputError, match=r"Its only sdist, 2\.0, was yanked"):
+        fetch(Source("pypi", "my-ext"), dest, print)
+
+
 def test_wrong_hash(index, dest):
     shutil.copy(index.site / "my_ext-2.0.tar.gz", index.site / "my_ext-1.9.tar.gz")
     with pytest.raises(RocforgeError, match="but the index gives"):

@@ -93,6 +93,12 @@ class BuildNode:
         self.patch_hashes = {
             path: hashlib.sha256(data).hexdigest() for path, data in self.patch_contents.items()
         }
+        self.built = [
+            each
+            for each in recipe.built
+            if holds(each.when, facts) is not False and each.torch in (None, release(torch.version))
+        ]
+        """The recipe's records of this variant."""
         self.refusals = [each for each in recipe.refusals if holds(each.when, facts) is not False]
 
         recipes = [recipe] if recipe.standalone else [project_recipe(), recipe]

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from rocforge._errors import InputError
 from rocforge._plan.request import Request
 from rocforge._recipes import Recipe, Tree, all_recipes, infer_recipe, known_recipe, load_recipe
-from rocforge._sources import NoSdist, Source, SourceCopy, looks_like_source, parse_source
+from rocforge._sources import APPLICATION_FIX, NoSdist, Source, SourceCopy, looks_like_source, parse_source
 from rocforge._stack import TORCH
 from rocforge._text import nearest, version_tuple
 
@@ -155,6 +155,7 @@ def check_tree(tree: Tree, package: Package, source: Source) -> None:
         ]
         near += [path for path in tree.folder.parents[:3] if Tree(path).is_project]
         advice = f"Did you mean {near[0]}?" if near and source.kind == "folder" else "Name its top folder."
+        advice += f" {APPLICATION_FIX}" if not lacks and tree.has("requirements.txt") else ""
         missing = lacks[0] if lacks else "pyproject.toml or setup.py"
         raise InputError(f"{where} is not {what}: it has no {missing}.", advice)
     # A tag is trusted: releases often leave an older number in version.txt.
@@ -233,7 +234,7 @@ def _from_index(request: Request, name: str, version: str) -> Recipe:
         close = advice if (advice := nearest(name, all_recipes())).endswith("?") else ""
         raise InputError(
             f"rocforge has no recipe for {name!r}, and pip's package index has no such package.",
-            f"Give its folder, archive or git URL in place of the name. {close}".strip(),
+            f"Give its folder, archive or git URL in place of the name. {close or APPLICATION_FIX}",
         ) from None
     if newer := copy.newer_release:
         raise InputError(

@@ -49,7 +49,7 @@ class PackagePlan(Struct, frozen=True, kw_only=True):
     settings: list[Setting]
     provisional: bool
     evidence: str
-    """Whether this version has really been built with this ROCm."""
+    """Whether this version has really been built with this ROCm, and in this variant."""
     notes: list[str]
     finished: bool
 
@@ -210,11 +210,13 @@ def _evidence(node: BuildNode, rocm: str) -> str:
     if not (node.recipe.source.git or node.recipe.source.pypi):
         return ""
     pair = f"{node.name} {node.version or '(version unknown)'} with ROCm {rocm or '(none)'}"
-    for built in node.recipe.built:
+    users_code = node.patches or (node.package.copy and not node.copy.source.needs_debian)
+    for built in [] if users_code else node.built:
         if same_version(built.version, node.version) and built.rocm == rocm:
             return f"{pair} is known to build: {built.how}. It has not been run on an AMD GPU."
-    others = ", ".join(f"{built.version} with ROCm {built.rocm}" for built in node.recipe.built)
-    return f"{pair} has not been built by us, so the build may fail. Known to build: {others or 'none'}."
+    others = "; ".join(f"{each.version} with ROCm {each.rocm} ({each.how})" for each in node.recipe.built)
+    how = " in this way" if others else ""
+    return f"{pair} has not been built by us{how}, so the build may fail. Known to build: {others or 'none'}."
 
 
 def _minutes_left(folder: BuildFolder) -> float:

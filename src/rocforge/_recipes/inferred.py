@@ -5,9 +5,11 @@ import re
 from packaging.utils import canonicalize_name
 
 from rocforge._recipes.gpu_code import GpuCode
+from rocforge._recipes.imports import imported_names
 from rocforge._recipes.library import all_recipes, project_recipe, shipped_part
 from rocforge._recipes.model import Edit, Origin, Recipe, Settings
 from rocforge._recipes.tree import Tree
+from rocforge._triton import TRITON
 
 _TORCH = "torch"
 _IS_AVAILABLE = "torch.cuda.is_available()"
@@ -28,21 +30,24 @@ def infer_recipe(
     meant = code.is_compiled_by_build if listed else code.exists
     plain = (pypi or listed) and (not meant or code.is_compiled_on_use)
     compiles = any(path.endswith((".cu", ".hip", ".c", ".cc", ".cpp", ".pyx", ".rs")) for path in tree.paths)
+    declared = [canonicalize_name(each.name) for each in tree.dependencies]
+    undeclared = [each for each in imported_names(tree, name) if each not in declared]
     return Recipe(
         format=1,
         name=name,
         source=source,
         cost=cost,
-        after=_after(name, tree),
+        after=_after(name, tree, [*declared, *undeclared]),
+        also_needs=[TRITON] if TRITON in undeclared else [],
         gpu_code="required" if not plain else "optional" if compiles else "none",
         settings=[*shared.settings, *_settings(tree)],
         edits=[] if patched else [*shared.edits, *_edits(tree)],
     )
 
 
-def _after(name: str, tree: Tree) -> list[str]:
+def _after(name: str, tree: Tree, needed: list[str]) -> list[str]:
     """What it needs, to build or only to run, and an index would not have for AMD."""
-    recipes, needed = all_recipes(), [canonicalize_name(each.name) for each in tree.dependencies]
+    recipes = all_recipes()
     ours = [each for each in needed if each in recipes and each != canonicalize_name(name)]
     ours = [each for each in ours if recipes[each].gpu_code != "none" and not recipes[each].members]
     through_ours = any(_TORCH in recipes[each].after for each in needed if each in recipes)

@@ -132,9 +132,13 @@ class Cost(Record, frozen=True, kw_only=True):
     job_gb: Amount = 2.5
 
 
-class Built(Record, frozen=True, kw_only=True):
+class Built(Conditional, frozen=True, kw_only=True):
+    """``when`` tells the variant that was built from the recipe's others."""
+
     version: str
     rocm: Version
+    torch: Version | None = None
+    """The minor release that it was built against."""
     how: str
     compiled: list[str] = []
     """The targets for which its wheel has passed the gate, without its probes."""

@@ -7,12 +7,13 @@ from rocforge._process import Argv, Result
 from rocforge._sources.archive import extract_archive
 from rocforge._sources.kinds import fetch, missing_tools
 from rocforge._sources.patches import apply_patch, check_patch, read_patch
-from rocforge._sources.source import NoSdist, Places, Source, looks_like_source, parse_source
+from rocforge._sources.source import APPLICATION_FIX, NoSdist, Places, Source, looks_like_source, parse_source
 from rocforge._sources.source_copy import Fetched, SourceCopy
 from rocforge._sources.submodules import empty_submodules
 from rocforge._sources.trees import sync_tree
 
 __all__ = [
+    "APPLICATION_FIX",
     "Fetched",
     "NoSdist",
     "Places",

@@ -14,7 +14,7 @@ from rocforge._files import sha256_file
 from rocforge._sources import limits
 from rocforge._sources.archive import extract_archive
 from rocforge._sources.index import NETWORK_FIX, Indexes
-from rocforge._sources.source import Log, NoSdist, Places
+from rocforge._sources.source import APPLICATION_FIX, Log, NoSdist, Places
 from rocforge._text import nearest
 
 
@@ -101,9 +101,26 @@ def _find(indexes: Indexes, project: str, wanted: Version | None, failures: list
         raise NoSdist(
             f"pip's package index has no sdist of {what}.", "Check the name and pip's settings.", unknown=True
         )
+    if not wanted:
+        raise _only_unreleased(project, offers, has_wheels=bool(wheels))
     raise NoSdist(
         f"pip's package index has no sdist of {what}.", nearest(str(wanted), map(str, sorted(offers)))
     )
+
+
+def _only_unreleased(project: str, offers: dict[Version, Link], *, has_wheels: bool) -> NoSdist:
+    newest = max(offers)
+    state = (
+        "is a pre-release" if offers[newest].yank_reason is None else "was yanked (withdrawn by its owner)"
+    )
+    which = f"Its {'only' if len(offers) == 1 else 'newest'} sdist, {newest}, {state}."
+    if has_wheels:
+        message = f"pip's package index has only wheels of the releases of {project}. {which}"
+        fix = f"Give its git URL instead. If it has no GPU code: rocforge run -- pip install {project}"
+    else:
+        message = f"pip's package index has no final release of {project}. {which}"
+        fix = f"Give its git URL instead, or name that one: {project}=={newest}"
+    return NoSdist(message, f"{fix}\n{APPLICATION_FIX}")
 
 
 def _is_final(version: Version, link: Link) -> bool:

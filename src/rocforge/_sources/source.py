@@ -28,6 +28,10 @@ _WEB_PAGE = re.compile(r"(/[^/]+/[^/]+|.+(?=/-/))(?:/-)?/(?:tree|commit|releases
 _BROKEN_URL = re.compile(r"://|^(?:git\+)?https?[:/]|^[\w-]+:[^/@]*@[\w.:-]+/")
 _HELPER = re.compile(r"(?:git\+)?[\w+.-]+::")
 _BAD_REF = re.compile(r"^[-+/]|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{")
+APPLICATION_FIX = (
+    "For an application, download it and run `rocforge build -r requirements.txt` in its folder. "
+    "docs/guides/comfyui.md shows that for ComfyUI."
+)
 
 
 class NoSdist(InputError):
