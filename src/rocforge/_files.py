@@ -41,16 +41,20 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary name beside ``path``; it becomes ``path`` if the block succeeds."""
+def replacing(path: Path, *, synced: bool = True) -> Iterator[Path]:
+    """Yield a temporary name beside ``path``; it becomes ``path`` if the block succeeds.
+
+    Waiting for the disk is slow. A file that is compared and mended before each use need not be ``synced``.
+    """
     partial = path.with_name(f".{path.name[:200]}.{threading.get_native_id()}.partial")
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.unlink(missing_ok=True)  # A link there would be written through.
         try:
             yield partial
-            with partial.open("rb") as written:
-                os.fsync(written.fileno())
+            if synced:
+                with partial.open("rb") as written:
+                    os.fsync(written.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -65,11 +69,11 @@ def write_atomic(path: Path, data: bytes | str) -> None:
         file.write(data.encode() if isinstance(data, str) else data)
 
 
-def update_file(path: Path, text: str, *, executable: bool = False) -> None:
+def update_file(path: Path, text: str, *, executable: bool = False, synced: bool = True) -> None:
     """Write a file unless it already has this text, since a new time stamp would cause recompiles."""
     data = text.encode(errors="surrogateescape")
     if path.is_symlink() or not path.is_file() or path.read_bytes() != data:
-        with replacing(path) as partial:
+        with replacing(path, synced=synced) as partial:
             partial.write_bytes(data)
             if executable:
                 partial.chmod(0o755)

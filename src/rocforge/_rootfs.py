@@ -17,28 +17,30 @@ class Rootfs:
 
     def resolve(self, path: Path | str) -> Path:
         """The path with every link followed."""
-        done, links = Path("/"), 0
-        todo = list(reversed(Path("/", path).parts[1:]))
+        # On strings: a build asks about thousands of files, and pathlib takes several times as long.
+        base, done, links = str(self.base).rstrip("/"), "", 0
+        todo = os.fspath(path).split("/")[::-1]
         while todo:
-            part = todo.pop()
-            step = done.parent if part == ".." else done / part
+            if (part := todo.pop()) in ("", "."):
+                continue
+            step = done.rpartition("/")[0] if part == ".." else f"{done}/{part}"
             try:
-                target = Path(os.readlink(self.base / step.relative_to("/")))
+                target = os.readlink(f"{base}{step or '/'}")
             except OSError:
                 done = step
                 continue
             if (links := links + 1) > _MAX_LINKS:
                 return Path("/dev/null/link-loop")
-            if target.is_absolute():
-                done = Path("/")
-            todo += reversed(target.parts[target.is_absolute() :])
-        return done
+            if target.startswith("/"):
+                done = ""
+            todo += reversed(target.split("/"))
+        return Path(done or "/")
 
     def outside(self, path: Path | str) -> Path:
         """Where this process can open the file."""
         if self.base == Path("/"):
             return Path("/", path)
-        return self.base / self.resolve(path).relative_to("/")
+        return self.base / str(self.resolve(path))[1:]
 
     def exists(self, path: Path | str) -> bool:
         return os.path.exists(self.outside(path))

@@ -54,7 +54,7 @@ def write_launcher(context: BuildContext) -> None:
     unseen = [compilers, commands, settings, recipe.always_optimised, target_flags(all_gpus()), dropped]
     context.once("launcher", fingerprint(unseen), folder, start_over)
     for path in Path(_compile.__file__).parent.glob("*.py"):
-        update_file(folder / "compile_launcher" / path.name, path.read_text("utf-8"))
+        update_file(folder / "compile_launcher" / path.name, path.read_text("utf-8"), synced=False)
     for leftovers in (folder / "pch/tmp", folder / "twins", context.scratch):
         remove_tree(leftovers)
     Entry("cache", "measured").claim()
@@ -86,7 +86,7 @@ def write_launcher(context: BuildContext) -> None:
         "shared_links": [context.view.name, *context.foundation_links],
         "reads": "keep" if context.node.backend == "pep517" else "note",
     }
-    update_file(folder / "config.json", json.dumps(config))
+    update_file(folder / "config.json", json.dumps(config), synced=False)
 
     def script(body: str) -> str:
         start = (
@@ -105,9 +105,10 @@ def write_launcher(context: BuildContext) -> None:
         warnings = [f"-Wno-{each}" for each in _NEW_WARNINGS if "clang" in Path(command[0]).name]
         scripts[name] = wrapper(command, run_path, warnings)
     for name, text in scripts.items():
-        update_file(folder / name, text, executable=True)
+        update_file(folder / name, text, executable=True, synced=False)
     flags = context.tools.hipcc_flags
-    make_view(context.env.files, sdk, context.view, flags, wrapper([str(sdk.hipcc), *flags], run_path))
+    hipcc = wrapper([str(sdk.hipcc), *flags], run_path)
+    make_view(context.env.files, sdk, context.view, flags, hipcc, synced=False)
 
 
 def _folders(*paths: str | Path | None) -> list[str]:

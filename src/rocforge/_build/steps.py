@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from pathlib import Path
 
 from rocforge._build import cmake
@@ -73,8 +74,8 @@ def _sweep(context: BuildContext) -> list[str]:
     context.run(sweep_command(context, answer := context.scratch / "swept.json"))
     found = json.loads(context.read(answer))
     # An env's own system hides the host's.
-    files = context.env.files
-    context.files_read = [files.outside(name) if files.exists(name) else Path(name) for name in found["read"]]
+    places = ((context.env.files.outside(name), name) for name in found["read"])
+    context.files_read = [inside if os.path.exists(inside) else Path(name) for inside, name in places]
     return list(found["changed"])
 
 

@@ -1,5 +1,6 @@
 """The command line: each module parses, calls the library and renders."""
 
+import gc
 import importlib
 import logging
 import os
@@ -112,7 +113,12 @@ def main() -> None:
             from rocforge._install.transaction import undo_interrupted  # slow to import, and seldom needed
 
             undo_interrupted()
-        _app(arguments[0] if arguments else "")(arguments, prog_name="rocforge")
+        # What is imported stays, so the garbage collector need not look at it, now or at exit.
+        gc.disable()
+        app = _app(arguments[0] if arguments else "")
+        gc.freeze()
+        gc.enable()
+        app(arguments, prog_name="rocforge")
     except (RocforgeError, OSError) as raised:
         error = _expected(raised)
         output.note(f"error: {error.message}", "red")

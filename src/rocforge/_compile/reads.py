@@ -23,6 +23,7 @@ from typing import Any
 from .cache import without_dependency_options
 from .programs import read, remove, write
 
+_ABSENT = "absent"
 _SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|cu|hip|S|s)")
 _ASSEMBLER_INCLUDE = r'\.(?:incbin|include)(?:\\t|\s)*\\?"([^"\\]+)'
 
@@ -50,13 +51,15 @@ class Output:
 
     def save(self, files: list[str] | None) -> None:
         """Without ``files``, the compiler is asked."""
-        names = dict.fromkeys(map(_absolute, _files_read(self.argv) if files is None else files))
-        # What a link reads in the build's own folder, the build tool follows.
-        states = {
-            name: self._state(name)
-            for name in names
-            if name != self.path and ("-c" in self.argv or not name.startswith(self.build))
-        }
+        here, compiles, states = os.getcwd(), "-c" in self.argv, {}
+        for given in _files_read(self.argv) if files is None else files:
+            # Links stay as they are, unless a ``..`` leads back through one.
+            name = os.path.normpath(given if given.startswith("/") else f"{here}/{given}")
+            if (state := self._state(name)) == _ABSENT:
+                state = self._state(name := os.path.realpath(given))
+            # What a link reads in the build's own folder, the build tool follows.
+            if name != self.path and (compiles or not name.startswith(self.build)):
+                states[name] = state
         if self.tree:
             shutil.copyfile(self.path, self.stem + ".o")
         record = {"output": self.path, "command": self.command, "tree": self.tree, "files": states}
@@ -142,16 +145,17 @@ def sweep(folder: str, home: str, answer: str, *ours: str) -> None:
         os.path.basename(name)
         for name in set(json.loads(headers)).difference(json.loads(read(swept) or headers))
     }
-    stamp, used, changed = functools.lru_cache(None)(_stamp), set(), set()
+    used, changed = set(), set()
     # A new header may hide another, or be what a __has_include looks for.
     mentions_new = functools.lru_cache(None)(
         lambda name: any(each in text for text in (name, read(name)) for each in new)
     )
     own_tree = os.path.join(os.path.dirname(folder), "tree", "")
 
+    @functools.lru_cache(None)
     def differs(name: str, old: str) -> bool:
         fields = 2 if name.startswith((own_tree, *ours)) else 3
-        return stamp(name).split()[:fields] != old.split()[:fields]
+        return _stamp(name).split()[:fields] != old.split()[:fields]
 
     for path in glob.glob(os.path.join(glob.escape(folder), "reads/*.z")):
         record = _load(path)
@@ -174,26 +178,24 @@ def sweep(folder: str, home: str, answer: str, *ours: str) -> None:
                 re.sub(r"\$(.)", r"\1", word) for word in re.findall(r"(?<!\S)/(?:\$.|[^\s$])+", line)
             )
 
-    def outside(names: set[str]) -> list[str]:
-        paths = (
-            os.path.realpath(name) if name.startswith(home) else name
-            for name in names
-            if os.path.isfile(name)
-        )
-        return sorted(
-            {path for path in paths if not path.startswith((f"{home}/", f"{os.path.realpath(home)}/"))}
-        )
-
-    write(answer, json.dumps({"read": outside(used), "changed": outside(changed)}))
+    write(answer, json.dumps({"read": _outside(home, used), "changed": _outside(home, changed)}))
 
 
-def _absolute(name: str) -> str:
-    """Links stay as they are, unless a ``..`` leads back through one."""
-    return path if os.path.exists(path := os.path.abspath(name)) else os.path.realpath(name)
+def _outside(home: str, names: set[str]) -> list[str]:
+    """Thousands of these files lie in a few folders, behind the same links."""
+    real_folder = functools.lru_cache(None)(os.path.realpath)
+
+    def real(name: str) -> str:
+        folder, file = os.path.split(name)
+        return os.path.realpath(name) if os.path.islink(name) else os.path.join(real_folder(folder), file)
+
+    ours = (f"{home}/", f"{os.path.realpath(home)}/")
+    paths = {real(name) if name.startswith(home) else name for name in names}
+    return sorted(path for path in paths if not path.startswith(ours) and os.path.isfile(path))
 
 
 def unescaped(word: str) -> str:
-    return re.sub(r"\\(.)", r"\1", word).replace("$$", "$")
+    return (re.sub(r"\\(.)", r"\1", word) if "\\" in word else word).replace("$$", "$")
 
 
 def _stamp(name: str, before: float = float("inf")) -> str:
@@ -201,7 +203,7 @@ def _stamp(name: str, before: float = float("inf")) -> str:
     try:
         status = os.stat(name)
     except OSError:
-        return "absent"
+        return _ABSENT
     if status.st_ctime_ns < before:
         return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     return f"{status.st_size} {status.st_mtime_ns} unknown" if status.st_mtime_ns < before else ""

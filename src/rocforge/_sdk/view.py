@@ -18,7 +18,9 @@ _VERSION_HEADER = "include/rocm-core/rocm_version.h"
 _LOWER_CASE_HIP = re.compile(r"(find_dependency\s*\(\s*)hip\b(?=[\s)])")
 
 
-def make_view(files: Rootfs, sdk: Sdk, view: Path, flags: Sequence[str] = (), hipcc: str = "") -> None:
+def make_view(
+    files: Rootfs, sdk: Sdk, view: Path, flags: Sequence[str] = (), hipcc: str = "", *, synced: bool = True
+) -> None:
     """Make or mend the view; what is already right keeps its time stamp.
 
     Its ``bin/hipcc`` adds ``flags``, unless ``hipcc`` is the text of a script to put there.
@@ -35,7 +37,7 @@ def make_view(files: Rootfs, sdk: Sdk, view: Path, flags: Sequence[str] = (), hi
             if (view / parent).is_symlink():
                 (view / parent).unlink()
         if isinstance(content, str):
-            update_file(path, content, executable=content.startswith("#!"))
+            update_file(path, content, executable=content.startswith("#!"), synced=synced)
         elif not path.is_symlink() or Path(os.readlink(path)) != content:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)

@@ -136,14 +136,21 @@ class Assembly:
             torch = Member(file=file, version="", sha256=sha256)
             return torch_abi(Dependency(torch, self.stack.wheel(torch), self.stack.installed(torch)))
 
-        def built_among(member: Member, others: Mapping[str, Member], outside: str) -> SetAside:
+        def abi_among(member: Member, others: Mapping[str, Member], outside: str) -> str:
             if not (member.torch and TORCH in member.needs):
-                return SetAside(member, "")
+                return ""
             # Of the user's own torch, only the version is known once it has been replaced.
-            return SetAside(
-                member, abi(torch.file, torch.sha256) if (torch := others.get(TORCH)) else outside
-            )
+            return abi(torch.file, torch.sha256) if (torch := others.get(TORCH)) else outside
 
+        def fits_version(member: Member) -> bool:
+            return member.torch.partition("+")[0] in ("", after.torch.partition("+")[0])
+
+        def built_among(member: Member, others: Mapping[str, Member], outside: str) -> SetAside:
+            if fits_version(member) and TORCH in others and others[TORCH] == after.members.get(TORCH):
+                return SetAside(member, "")  # It stays with its own torch, whose wheel is slow to read.
+            return SetAside(member, abi_among(member, others, outside))
+
+        after = msgspec.structs.replace(self.stack, members=before.members | self.added)
         wheels = {
             name: each
             for name, each in before.set_aside.items()
@@ -157,13 +164,14 @@ class Assembly:
             name: built_among(each, self.stack.members | self.added, self.stack.outside_torch)
             for name, each in self.added.items()
         }
-        after = msgspec.structs.replace(self.stack, members=before.members | self.added)
         unfit = {
             name: each
             for name, each in wheels.items()
-            if each.member.torch.partition("+")[0] not in ("", after.torch.partition("+")[0])
-            or each.torch_abi
-            not in ("", built_among(each.member, after.members, after.outside_torch).torch_abi)
+            if not fits_version(each.member)
+            or (
+                each.torch_abi
+                and each.torch_abi != abi_among(each.member, after.members, after.outside_torch)
+            )
         }
         return {name: each.member for name, each in wheels.items() if name not in unfit}, unfit
 

@@ -3,7 +3,6 @@
 import re
 import zipfile
 from collections.abc import Collection, Iterable
-from functools import lru_cache
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -14,15 +13,17 @@ from packaging.utils import canonicalize_name
 from rocforge._audit.contents import read_metadata
 from rocforge._errors import RocforgeError
 
+_known: dict[tuple[str, int, int, int], list[Requirement]] = {}
+
 
 def wheel_requirements(wheels: Iterable[Path], *, without: Collection[str]) -> list[str]:
     """What these wheels need from an index, extras aside. ``without`` are the names that we provide."""
-    found = (each for wheel in wheels for each in _requirements(wheel, wheel.stat().st_ctime_ns))
+    found = (each for wheel in wheels for each in _requirements(wheel))
     return list(dict.fromkeys(str(each) for each in found if canonicalize_name(each.name) not in without))
 
 
 def required_names(wheel: Path) -> list[str]:
-    return [canonicalize_name(each.name) for each in _requirements(wheel, wheel.stat().st_ctime_ns)]
+    return [canonicalize_name(each.name) for each in _requirements(wheel)]
 
 
 def mentioned_names(sites: Iterable[Path]) -> list[str]:
@@ -35,9 +36,15 @@ def requirement_name(line: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", line)[0])
 
 
-@lru_cache
-def _requirements(wheel: Path, _changed: int) -> list[Requirement]:
-    """Kept until the file changes: a build asks often, and torch's wheel lists ten thousand files."""
+def _requirements(wheel: Path) -> list[Requirement]:
+    """Kept until the file changes, and for all its hard links: torch's wheel lists ten thousand files."""
+    status = wheel.stat()
+    if (stamp := (wheel.name, status.st_dev, status.st_ino, status.st_ctime_ns)) not in _known:
+        _known[stamp] = _read_requirements(wheel)
+    return _known[stamp]
+
+
+def _read_requirements(wheel: Path) -> list[Requirement]:
     try:
         found = list(map(Requirement, parse_email(read_metadata(wheel))[0].get("requires_dist", [])))
     except InvalidRequirement as error:
