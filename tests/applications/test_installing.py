@@ -34,7 +34,7 @@ def built():
 
 @pytest.fixture
 def build(tmp_path, stack, options, monkeypatch, built):
-    def build_node(folder, wheels):
+    def build_node(folder, *_):
         built.append(folder.node)
         version = f"{folder.node.version}+ours"
         made = wheel(tmp_path / "built", folder.node.name, version)

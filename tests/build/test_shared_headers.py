@@ -2,8 +2,10 @@
 
 import os
 import re
+import subprocess
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from synthetic_machines import write
@@ -12,6 +14,7 @@ import rocforge
 from rocforge._build import headers
 from rocforge._checks.torch_install import read_torch
 from rocforge._plan.installed_torch import InstalledTorch
+from rocforge._store import Entry
 
 SETUP = """
 import glob, os, setuptools
@@ -47,20 +50,25 @@ def test_a_header_is_made_once_for_all_that_it_fits(tmp_path, with_root, home, m
     monkeypatch.setattr("rocforge._plan.graph.made_by_clang", lambda _: True)
     (outside := tmp_path / "outside").mkdir()
 
-    def build(name, **macros):
-        """Returns the word that was compiled in, and how many headers there are then."""
+    options = {"gpus": "gfx1010", "env": "debian", "python": venv, "out": (out := tmp_path / "out")}
+
+    def package(name, **macros):
         setup = SETUP.format(name=name, home=home, site=site, outside=outside, macros=list(macros.items()))
         write(source := tmp_path / name, "setup.py", setup)
         write(source, "a.cpp", SOURCE % name)
         text = f'format = 1\nname = "{name}"\nafter = ["torch"]\ngpu_code = "optional"\n'
-        recipe, out = write(tmp_path, f"{name}.toml", text), tmp_path / "out"
-        rocforge.build(
-            recipe, source=source, gpus="gfx1010", env="debian", python=venv, out=out, allow_read=[outside]
-        )
+        return write(tmp_path, f"{name}.toml", f'{text}[source]\ngit = "file://{source}"\nversion = "1"\n')
+
+    def word_of(name):
         with zipfile.ZipFile(next(out.glob(f"{name}-*.whl"))) as wheel:
             (word,) = re.findall(rb"MARK_(\w)", b"".join(map(wheel.read, wheel.namelist())))
+        return word
+
+    def build(name, **macros):
+        """Returns the word that was compiled in, and how many headers there are then."""
+        rocforge.build(package(name, **macros), source=tmp_path / name, allow_read=[outside], **options)
         assert bool(list(home.glob("builds/*/launcher/pch/*.pch"))) == (name == "five")
-        return word, len(list(home.glob("caches/headers/*/*.pch"))) // 2
+        return word_of(name), len(list(home.glob("caches/headers/*/*.pch"))) // 2
 
     write(site, "torch/torch.h", TORCH % "a")
     write(site, "settings.h", "")
@@ -69,8 +77,49 @@ def test_a_header_is_made_once_for_all_that_it_fits(tmp_path, with_root, home, m
     assert build("three", WORD='"b"') == (b"b", 2)
     write(site, "torch/torch.h", TORCH % "c")
     assert build("four") == (b"c", 3)
+
+    # --fresh makes the header of "four" again, once for both packages, and keeps it no longer than it runs.
+    recipes, kept, made = [package("six"), package("seven")], set(home.glob("caches/headers/**/*.pch")), []
+    for name in ("six", "seven"):
+        for words in ("init -q", "add .", "-c user.name=a -c user.email=a@b commit -qm a", "tag v1"):
+            subprocess.run(["git", *words.split()], cwd=tmp_path / name, check=True)
+
+    def fresh(interrupt):
+        def watch(progress):
+            if progress.step == "package":
+                made.append(set(home.glob("caches/headers/**/*.pch")) - kept)
+                if interrupt and progress.package == "seven":
+                    raise KeyboardInterrupt
+
+        rocforge.build(recipes, fresh=True, on_progress=watch, allow_read=[outside], **options)
+
+    with pytest.raises(KeyboardInterrupt):
+        fresh(interrupt=True)
+    assert len(made[0]) == 2 and made[1] == made[0]
+    assert not list(home.glob("caches/headers/rocforge-*"))
+    for record in home.glob("builds/seven-*/launcher/reads/*.z"):  # As if it had been stopped sooner.
+        record.unlink()
+    fresh(interrupt=False)
+    assert len(made) == 3 and len(made[2]) == 2 and made[2].isdisjoint(made[0])
+    assert word_of("six") == word_of("seven") == b"c"
+    assert set(home.glob("caches/headers/**/*.pch")) == kept
+    assert not [*home.glob("caches/headers/rocforge-*"), *home.glob("builds/*/launcher/pch/*.pch")]
+
     write(outside, "settings.h", '#define WORD "d"\n')
     assert build("five") == (b"d", 3)
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_the_next_build_removes_fresh_headers_that_no_command_is_using(fresh):
+    cache = Entry("cache", "headers").claim()
+    with headers.fresh_headers(SimpleNamespace(fresh=True, accel=True)) as running:
+        others = [write(running, "key/a.pch"), write(cache, "0123456789abcdef/a.pch")]
+        others.append(write(cache, "rocforge-my-own-notes/key/a.pch"))
+        write(abandoned := cache / "rocforge-a1b2c3d4", "key/a.pch")
+        write(abandoned, "lock")
+        with headers.fresh_headers(SimpleNamespace(fresh=fresh, accel=True)) as own:
+            assert bool(own) == fresh and own != running
+            assert not abandoned.exists() and all(path.exists() for path in others)
 
 
 def test_a_request_is_never_read_through_a_link(tmp_path):

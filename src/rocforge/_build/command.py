@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from rocforge._build.headers import fresh_headers
 from rocforge._build.node import build_node
 from rocforge._build.portable import deliver_portable, make_portable, with_manifest
 from rocforge._build.setup import make_ready
@@ -62,11 +63,12 @@ def build_graph(graph: BuildGraph, plan: Plan) -> BuildResult:
             wheels[name] = assembly.add(name, lent.wheel, lent.member)
     if triton := obtain_triton(graph, plan_triton(graph, stack)):
         wheels[TRITON] = assembly.add(TRITON, *triton)
-    for folder in (folders := [BuildFolder(node, graph) for node in graph.nodes]):
-        with folder.entry.hold():
-            wheel, member = build_node(folder, wheels)
-            delivered += [] if request.portable else [deliver_wheel(wheel, request.out)]
-            wheels[folder.node.name] = assembly.add(folder.node.name, wheel, member)
+    with fresh_headers(request) as headers:
+        for folder in (folders := [BuildFolder(node, graph) for node in graph.nodes]):
+            with folder.entry.hold():
+                wheel, member = build_node(folder, wheels, headers)
+                delivered += [] if request.portable else [deliver_wheel(wheel, request.out)]
+                wheels[folder.node.name] = assembly.add(folder.node.name, wheel, member)
     also_needs = [
         line for node in graph.nodes for each in (node.recipe, *node.foundations) for line in each.also_needs
     ]

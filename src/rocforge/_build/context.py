@@ -36,8 +36,14 @@ class CommandFailed(Exception):
 
 class BuildContext:
     def __init__(
-        self, folder: BuildFolder, wheels: Mapping[str, Dependency], cache: CompilerCache, log: TextIO
+        self,
+        folder: BuildFolder,
+        wheels: Mapping[str, Dependency],
+        cache: CompilerCache,
+        log: TextIO,
+        fresh_headers: Path | None = None,
     ) -> None:
+        """``fresh_headers`` takes the place of the cache of shared headers."""
         node, platform, path = folder.node, folder.graph.platform, folder.path
         assert platform.sdk and platform.trials and platform.python
         self.folder, self.node, self.request, self.platform = folder, node, folder.graph.request, platform
@@ -47,6 +53,7 @@ class BuildContext:
         self.wheels = {name: each for name, each in wheels.items() if name != node.name}
         self.users_site = str(platform.installed.torch.folder.parent) if platform.installed else ""
         self.cache, self.jobs, self._log = cache, folder.graph.jobs, log
+        self._fresh_headers = fresh_headers
         self.journal = folder.journal or Journal(package=node.name)
         self.tree, self.view, self.launcher = path / "tree", path / "rocm", path / "launcher"
         self.scratch, self.staging, self.unchecked = path / "tmp", path / "staging", path / "unchecked"
@@ -74,10 +81,13 @@ class BuildContext:
     @functools.cached_property
     def shared_headers(self) -> Path | None:
         """Where the precompiled headers of its torch are kept for all extensions."""
-        if self.request.fresh or not (self.request.accel and (self.foundation_links or self.users_site)):
+        if not (self.request.accel and (self.foundation_links or self.users_site)):
             return None
         sites = [*map(str, self.foundation_links.values()), self.users_site]
         key = fingerprint(self.folder.compilers(), self.env.identity, self.sdk.prefix, sites)
+        if self._fresh_headers:
+            (store := self._fresh_headers / key).mkdir(exist_ok=True)
+            return store
         return Entry("cache", f"headers/{key}").claim()
 
     @property

@@ -12,13 +12,18 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+import filelock
 import msgspec
 
 from rocforge._build.context import BuildContext
 from rocforge._compile import pch
 from rocforge._env import Sandbox
-from rocforge._files import write_atomic
+from rocforge._files import remove_tree, write_atomic
+from rocforge._plan.request import Request
+from rocforge._process import stop_program_of
+from rocforge._scratch import scratch_folder
 from rocforge._sdk import make_view
+from rocforge._store import Entry
 from rocforge._text import MIB
 
 _POLL_SECONDS = 0.1
@@ -33,16 +38,38 @@ class _Request(msgspec.Struct):
 
 
 @contextlib.contextmanager
+def fresh_headers(request: Request) -> Iterator[Path | None]:
+    """With --fresh, a folder for the headers that this command's packages share. It goes with the command."""
+    _remove_abandoned(cache := Entry("cache", "headers"))
+    if not (request.fresh and request.accel):
+        yield None
+        return
+    # Not in TMPDIR, which may lie in memory.
+    with scratch_folder(str(cache.claim())) as folder, filelock.FileLock(folder / "lock"):
+        yield folder
+
+
+def _remove_abandoned(cache: Entry) -> None:
+    """After a power cut, say. A command locks its folder before it makes any in there."""
+    for folder in cache.parts():
+        with contextlib.suppress(OSError):  # It is in use, or has just gone.
+            if (lock := folder / "lock").exists() and any(each.is_dir() for each in folder.iterdir()):
+                with filelock.FileLock(lock, timeout=0):
+                    remove_tree(folder)
+
+
+@contextlib.contextmanager
 def sharing_headers(context: BuildContext) -> Iterator[None]:
     """Answer the launcher's requests meanwhile."""
     if not (store := context.shared_headers):
         yield
         return
-    make_view(context.env.files, context.sdk, store / context.view.name)
+    make_view(context.env.files, context.sdk, store / context.view.name, synced=False)
     for name, site in context.foundation_links.items():
         with contextlib.suppress(FileExistsError):
             (store / name).symlink_to(site)
     ended, slots, taken = threading.Event(), threading.Semaphore(context.jobs), set[Path]()
+    workers = list[threading.Thread]()
 
     def answer(path: Path) -> None:
         try:
@@ -59,13 +86,19 @@ def sharing_headers(context: BuildContext) -> Iterator[None]:
             for path in {folder / name for name in os.listdir(folder) if name.endswith(pch.REQUEST)} - taken:
                 if slots.acquire(blocking=False):
                     taken.add(path)
-                    threading.Thread(target=answer, args=(path,), daemon=True).start()
+                    (worker := threading.Thread(target=answer, args=(path,), daemon=True)).start()
+                    workers[:] = [worker, *(each for each in workers if each.is_alive())]
 
-    threading.Thread(target=listen, args=(context.launcher / "pch",), daemon=True).start()
+    (listener := threading.Thread(target=listen, args=(context.launcher / "pch",), daemon=True)).start()
     try:
         yield
     finally:
         ended.set()
+        listener.join()
+        for worker in workers:  # None may go on writing to the store.
+            while worker.is_alive():
+                stop_program_of(worker.ident or 0)
+                worker.join(_POLL_SECONDS)
 
 
 def _read(path: Path) -> _Request:

@@ -34,7 +34,9 @@ _TOOLCHAIN = re.compile(
 )
 
 
-def build_node(folder: BuildFolder, wheels: Mapping[str, Dependency]) -> tuple[Path, Member]:
+def build_node(
+    folder: BuildFolder, wheels: Mapping[str, Dependency], fresh_headers: Path | None = None
+) -> tuple[Path, Member]:
     """Returns the wheel, which has passed the gate. The caller holds the folder."""
     node, todo = folder.node, folder.steps_left({name: each.member.sha256 for name, each in wheels.items()})
     folder.journal, earlier = read_journal(folder.path), folder.result() if todo == ["gate"] else None
@@ -45,7 +47,7 @@ def build_node(folder: BuildFolder, wheels: Mapping[str, Dependency]) -> tuple[P
     logger.info("%s: %s", node.name, f"the log is {folder.log}" if todo else "built already")
     if todo:
         with compiler_cache(node.copy.origin) as cache, folder.log.open("a", 1, "utf-8", "replace") as log:
-            context = BuildContext(folder, wheels, cache, log)
+            context = BuildContext(folder, wheels, cache, log, fresh_headers)
             try:
                 if earlier:
                     _gate_again(context, earlier)

@@ -19,7 +19,7 @@ _PARTS = {
     r"|python|lane|system(\.next|\.previous)?|hosts?(\.lock)?",
     "tool": r"tool\.json|prefix|scratch",
     "cache:compiler": r"tmp|lock|CACHEDIR\.TAG|.+-[0-9a-f]{16}",
-    "cache:headers": _DIGEST,
+    "cache:headers": rf"{_DIGEST}|rocforge-\w{{8}}",
     "cache:python": _DIGEST,
     "cache:installs": rf"{_DIGEST}\.json",
     "cache:trials": rf"{_DIGEST}\.json",
