@@ -5,8 +5,10 @@
 Each figure is the wall time of a whole `rocforge build` at full optimisation, less that of the gate's probes,
 which stands beside it. An untimed build first fetches sources and Python packages, and leaves torch's shared
 headers. "Headers ready" uses those, and takes nothing from the compiler cache. "Fresh" makes its own, so the
-difference is what was paid in advance. The first package is also built again from the warm cache, which is so
-short that the median of five runs is taken.
+difference is what was paid in advance. "All" adds up a command for each package, apart from the last figure,
+which is of one `--fresh` command for them all. The first package is also built again from the warm cache,
+which is so short that the median of five runs is taken. Only there may the gate skip importing a wheel that
+has passed before.
 Run it on a quiet machine. It makes and removes a stack of its own.
 """
 
@@ -27,6 +29,9 @@ def timed(*arguments, run=gate.run_probes, file=open(sys.argv.pop(1), "w", buffe
     print(time.monotonic() - start, file=file)
     return results
 gate.run_probes = timed
+if sys.argv.pop(1) == "cold":
+    assert gate._imported_before
+    gate._imported_before = lambda *_: []
 runpy.run_module("rocforge", run_name="__main__")
 """
 WAYS = {
@@ -44,10 +49,10 @@ def main() -> None:
     arguments = parser.parse_args()
     stack, probes = f"benchmark-{os.getpid()}", list[float]()
 
-    def seconds(package: str, *options: str) -> float:
+    def seconds(*words: str, warm: bool = False) -> float:
         with tempfile.TemporaryDirectory() as out:
-            argv = [sys.executable, "-c", WITH_PROBES_TIMED, f"{out}/probes", "build", package, *options]
-            argv += ["--torch", arguments.torch, "--gpu", arguments.gpu, "--name", stack]
+            argv = [sys.executable, "-c", WITH_PROBES_TIMED, f"{out}/probes", "warm" if warm else "cold"]
+            argv += ["build", *words, "--torch", arguments.torch, "--gpu", arguments.gpu, "--name", stack]
             start = time.monotonic()
             subprocess.run([*argv, "--out", f"{out}/wheels", "--yes"], stdout=sys.stderr, check=True)
             probes.append(sum(map(float, Path(out, "probes").read_text().split())))
@@ -68,11 +73,14 @@ def main() -> None:
                 show(f"{package}, {way}", times["upstream"][package], times[way][package])
             print(f"{package}, the gate's probes: {max(probes[-3:]):.0f} s")
             if package == arguments.packages[0]:
-                warm = [seconds(package, "--rebuild") for _ in range(5)]
+                warm = [seconds(package, "--rebuild", warm=True) for _ in range(5)]
                 spread = f"{min(warm):.1f} to {max(warm):.1f} s"
                 show(f"{package}, warm cache ({spread})", times["upstream"][package], statistics.median(warm))
         for way in ("headers ready", "fresh"):
             show(f"All, {way}", sum(times["upstream"].values()), sum(times[way].values()))
+        if arguments.packages[1:]:
+            together = seconds(*arguments.packages, *WAYS["fresh"])
+            show("All in one command, fresh", sum(times["upstream"].values()), together)
     finally:
         subprocess.run([sys.executable, "-m", "rocforge", "clean", f"stack:{stack}"], stdout=sys.stderr)
 

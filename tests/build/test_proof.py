@@ -1,15 +1,19 @@
 """The gate's probes on the real virtual card, in the sandbox. Only torch is a stand-in."""
 
+import copy
 import json
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from synthetic_machines import write
 
 import rocforge
-from rocforge._build import proof
+from rocforge._build import gate, node, proof
+from rocforge._env import Sandbox
 from rocforge._stack import find_stack
 from rocforge._trials import Trial
+from rocforge._wheels.manifest import Dependency, Member, read_manifest
 
 pytestmark = pytest.mark.toolchain
 
@@ -67,6 +71,8 @@ def test_a_wrong_number_stops_the_wheel_and_a_right_one_is_called_emulated(tmp_p
         Path(why.value.fix.partition("kept in ")[2].split(".\n")[0]).glob("*.whl")
     )
 
+    contexts = []
+    monkeypatch.setattr(node, "pass_gate", lambda *given: contexts.append(given[0]) or gate.pass_gate(*given))
     (wheel,) = build("1").wheels
     manifest = json.loads(wheel.with_suffix(".manifest.json").read_text())
     assert (
@@ -76,3 +82,44 @@ def test_a_wrong_number_stops_the_wheel_and_a_right_one_is_called_emulated(tmp_p
     )
     assert "No kernel of it was run on a GPU." in manifest["not_checked"]
     assert "virtual gfx1010" in wheel.with_suffix(".log").read_text().partition("step tools")[0]
+    require_that_only_the_same_import_is_spared(contexts[0], wheel, monkeypatch)
+
+
+def require_that_only_the_same_import_is_spared(context, wheel, monkeypatch):
+    manifest, lines = read_manifest(wheel), []
+    context.log = lines.append
+
+    def again():
+        """Whether it was installed, imported and probed."""
+        lines.clear()
+        passed = gate.pass_gate(context, wheel, replace(manifest, checked=[], proof={}))
+        assert (passed.checked, passed.proof) == (manifest.checked, manifest.proof)
+        log = "\n".join(lines)
+        return "$ pip install" in log, "Not imported again" not in log, "Not checked again" not in log
+
+    assert again() == (False, False, False)
+    venv = gate._make_venv(context, wheel)
+    record = gate._import_record(context, venv, manifest.sha256)
+    assert record.exists() and context.steps_env.run(["test", "!", "-e", record]).ok
+    for probed in set(record.parent.glob("[0-9a-f]*.json")) - {record}:
+        probed.unlink()
+    assert again() == (True, False, True)
+    with monkeypatch.context() as patch:
+        patch.setattr(context.request, "fresh", True)
+        assert again() == (True, True, False)
+
+    def record_with(**changes):
+        vars(other := copy.copy(context)).update(changes)
+        return gate._import_record(other, venv, manifest.sha256)
+
+    assert record_with() == record and record.exists()
+    assert record_with(granted=(wheel.parent,)) is record_with(users_site="/site") is None
+    assert record_with(env=context.env.confined(Sandbox(network=True))) is None
+    assert record_with(env=context.platform.env) is None  # It has no sandbox.
+    assert record_with(python=replace(context.python, executable="/opt/mine/bin/python")) is None
+    under = Dependency(Member(file="a.whl", version="1", sha256="0"), wheel, wheel.parent)
+    records = {record, record_with(wheels={"a": under}), gate._import_record(context, venv, "0")}
+    monkeypatch.setitem(context.platform.system_packages, "libc6", "0")
+    records.add(record_with())
+    monkeypatch.setattr(context.node, "recipe", replace(context.node.recipe, check="assert False"))
+    assert len(records | {record_with(), None}) == 6

@@ -1,21 +1,26 @@
 """The gate: a wheel passes only if its machine code is there, all of it loads, and its results are right."""
 
+import functools
 import json
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocforge import _home
 from rocforge._audit import Audit, audit, compiled_modules, destination
 from rocforge._build.context import BuildContext
 from rocforge._build.proof import run_probes
 from rocforge._build.rocblas_gate import try_products
-from rocforge._errors import RocforgeError
-from rocforge._files import remove_tree
+from rocforge._errors import InputError, RocforgeError
+from rocforge._files import fingerprint, read_json, remove_tree, write_json
 from rocforge._probes import TargetResult
 from rocforge._recipes import Recipe, all_recipes
+from rocforge._store import Entry
 from rocforge._venv import Venv
 from rocforge._wheels.manifest import Manifest
 from rocforge._wheels.metadata import mentioned_names, required_names, requirement_name, wheel_modules
@@ -23,17 +28,25 @@ from rocforge._wheels.metadata import mentioned_names, required_names, requireme
 logger = logging.getLogger(__name__)
 
 _IMPORT_SECONDS = 600
+_LOAD_WHEEL = Path(__file__).with_name("load_wheel.py")
 
 
 def pass_gate(context: BuildContext, wheel: Path, manifest: Manifest) -> Manifest:
     """Returns the manifest with what was and was not checked."""
     try:
         found = _require_code(context, wheel)
-        node, venv = context.node, _install(context, wheel)
-        modules = require_import(venv, node.recipe, node.foundations, wheel, found)
+        node, venv = context.node, _make_venv(context, wheel)
+        options = ["--no-compile", "--no-deps", "--no-index", "--ignore-installed"]
+        install = functools.cache(lambda: venv.install(*options, wheel))
+        record = _import_record(context, venv, manifest.sha256)
+        if not (modules := _imported_before(context, record)):
+            install()
+            modules = require_import(venv, node.recipe, node.foundations, wheel, found)
+            if record:
+                write_json(record, modules)
         results = products = try_products(context, venv)
         if node.recipe.probes or not products:
-            results = [*products, *run_probes(context, venv, manifest.sha256)]
+            results = [*products, *run_probes(context, venv, manifest.sha256, install)]
         checked, not_checked = verdict(node.recipe, found, modules, results)
     except Stopped as why:
         fix = f"{why.fix} The wheel is kept in {wheel.parent}.".strip()
@@ -102,7 +115,8 @@ def _require_code(context: BuildContext, wheel: Path) -> Audit:
     return found
 
 
-def _install(context: BuildContext, wheel: Path) -> Venv:
+def _make_venv(context: BuildContext, wheel: Path) -> Venv:
+    """With all that the wheel needs, but without the wheel."""
     present = [*context.wheels, *(each.name for each in context.node.foundations)]
     for name, recipe in all_recipes().items():
         if recipe.standalone and name in required_names(wheel) and name not in present:
@@ -113,8 +127,44 @@ def _install(context: BuildContext, wheel: Path) -> Venv:
     needs = [*required_names(wheel), *map(requirement_name, context.node.recipe.also_needs)]
     used = context.used_wheels(*needs, *mentioned_names(each.site for each in venv.chain))
     venv.link([each.site for each in used.values()], context.users_site)
-    venv.install("--no-compile", "--no-deps", "--no-index", "--ignore-installed", wheel)
     return venv
+
+
+def _import_record(context: BuildContext, venv: Venv, sha256: str) -> Path | None:
+    """Where a pass of this very import is kept, out of the reach of build code.
+
+    Nowhere if the import can see anything that might change without our knowing.
+    """
+    env, node, python = context.env, context.node, context.python
+    sealed = env.sandbox and not (env.sandbox.network or env.is_users_system)
+    users_python = not (_home.contains(python.executable) or env.files.exists(python.executable))
+    if not sealed or users_python or context.users_site or context.granted:
+        return None
+    if node.recipe.decides_targets:  # Its matrix products are tried each time, and need it installed.
+        return None
+    machine = context.platform.machine
+    key = fingerprint(
+        [sha256, {name: each.member.sha256 for name, each in context.wheels.items()}, node.package.after],
+        # One that is made again may get newer packages.
+        [(each.site, each.site.stat().st_ctime_ns) for each in venv.chain[1:]],
+        [env.identity, env.system_stamp(), context.platform.system_packages, python.executable],
+        [machine.kernel, [(card.target, card.node) for card in machine.gpus]],
+        [context.folder.gate_key, [each.imports or [each.name] for each in node.foundations]],
+        [version("rocforge"), _LOAD_WHEEL.read_text("utf-8")],
+    )
+    return Entry("cache", "probe-results").claim() / f"{key}.json"
+
+
+def _imported_before(context: BuildContext, record: Path | None) -> list[str]:
+    """The modules, or none if the import has to run."""
+    if record and context.request.accel and not context.request.fresh:
+        with suppress(InputError):
+            modules = read_json(record, list[str], "")
+            context.log("rocforge: Not imported again, since the same files passed before.")
+            return modules
+    if record:
+        record.unlink(missing_ok=True)  # It may fail this time.
+    return []
 
 
 def require_import(
@@ -127,7 +177,7 @@ def require_import(
         str(path): None if module in recipe.never_imported else module
         for path, module in compiled_modules(found, venv.site).items()
     }
-    script = Path(__file__).with_name("load_wheel.py").read_text("utf-8")
+    script = _LOAD_WHEEL.read_text("utf-8")
     arguments = json.dumps([first, modules, libraries, recipe.check])
     argv = [str(venv.python), "-I", "-u", "-c", script, arguments]
     result = venv.granted().run(argv, cwd=venv.folder, on_line=venv.log, timeout=_IMPORT_SECONDS)

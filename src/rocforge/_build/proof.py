@@ -69,8 +69,10 @@ def _try_real_card(platform: Platform) -> None:
         )
 
 
-def run_probes(context: BuildContext, venv: Venv, sha256: str) -> list[TargetResult]:
-    """``venv`` has the wheel. One result for each GPU that was asked for."""
+def run_probes(
+    context: BuildContext, venv: Venv, sha256: str, install: Callable[[], None]
+) -> list[TargetResult]:
+    """One result for each GPU. ``install`` sees to it that ``venv`` has the wheel, before anything runs."""
     platform, route, rocm = context.platform, context.platform.route, _loaded_rocm(context.platform)
     rocblas, names = _own_rocblas(context), context.node.recipe.probes
     unfit = {target: _why_unfit(context, target) if names else "" for target in map(processor, route.targets)}
@@ -95,7 +97,7 @@ def run_probes(context: BuildContext, venv: Venv, sha256: str) -> list[TargetRes
         env=platform.env,
         python=venv.python,
         variables=variables,
-        execute=in_sandbox(venv, scratch),
+        execute=in_sandbox(venv, scratch, first=install),
         scratch=scratch,
         content=[hashes, context.node.torch, platform.system_packages, repairs],
         log=context.log,
@@ -107,7 +109,9 @@ def run_probes(context: BuildContext, venv: Venv, sha256: str) -> list[TargetRes
     ]
 
 
-def in_sandbox(venv: Venv, scratch: Path, *programs: Path) -> Execute:
+def in_sandbox(
+    venv: Venv, scratch: Path, *programs: Path, first: Callable[[], None] | None = None
+) -> Execute:
     """How probes are run. We go on using ``scratch``, which the wheel's code can write."""
 
     def execute(
@@ -117,6 +121,8 @@ def in_sandbox(venv: Venv, scratch: Path, *programs: Path) -> Execute:
         on_line: Callable[[str], None] | None,
         timeout: float | None,
     ) -> Result:
+        if first:
+            first()
         tools = [Entry("tool", name).path for name in _store.names("tool")]  # The card and the repairs.
         result = venv.granted([*tools, *programs]).execute(argv, cwd, variables, on_line, timeout)
         remove_links_out(scratch)
