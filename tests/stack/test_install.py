@@ -53,6 +53,7 @@ def test_install_replaces_the_extension_and_protects_torch(tmp_path, venv):
     assert shown == "1.0+rocm 2.6.0+own 10.3.0\n"
     assert not open_target(venv).pip("demanding").ok
     assert rocforge.install("torch").packages == {"torch": "2.6.0+rocm"}
+    assert "triton==3.2.0" in done.constraints.read_text().split()
 
 
 def test_whatever_fails_the_environment_is_as_it_was(tmp_path, venv):
