@@ -1,11 +1,13 @@
 """Try torch's recipe and the view of ROCm on each release's own CMake files and headers.
 
-    python benchmarks/torch_releases.py [--env NAME]... [--gpu TARGET] [--wheels DIR] [RELEASE...]
+    python benchmarks/torch_releases.py [--env NAME]... [--gpu TARGET] [--wheels DIR] [--triton] [RELEASE...]
 
 PyTorch publishes no source archive, but each wheel holds the release's LoadHIP.cmake, its headers and its
 hipify. pip fetches the smallest, which is that for macOS (64 to 140 MB), and only the files in use are
 unpacked. For each release, this compares the recipes' oldest Python, torchvision and torchaudio with the
-wheels' metadata. Then, in each Debian root, it
+wheels' metadata, and its Triton with what the wheel for Linux requires. That one is large, so only its list
+of files and its metadata are fetched, by range requests. --triton checks nothing else. Then, in each Debian
+root, it
 
 1. makes the recipe's edits to those files, and runs that release's hipify;
 2. configures a project with LoadHIP.cmake through a view, and checks ROCM_VERSION as a build does;
@@ -17,24 +19,31 @@ The roots must be in ROCFORGE_HOME. Exits 1 if anything fails.
 
 import argparse
 import email
+import io
 import re
 import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from email.message import Message
 from pathlib import Path
+from typing import IO, Any
 
+import httpx2
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import parse_wheel_filename
+from unearth import Link
 
 from rocforge import RocforgeError, _sdk
 from rocforge._env import Sandbox, open_env
 from rocforge._gpus import gpu_for
 from rocforge._plan.packages import Package, default_source
 from rocforge._recipes import Facts, Tree, apply_edit, holds, known_recipe
-from rocforge._text import version_tuple
+from rocforge._sources.index import Indexes
+from rocforge._text import MIB, version_tuple
+from rocforge._triton import TRITON, paired_triton
 
 TORCH = known_recipe("torch")
 KERNEL = """
@@ -96,7 +105,39 @@ def download(name: str, version: str, folder: Path) -> Path:
     return max(folder.glob(pattern), key=lambda path: version_tuple(path.name))
 
 
-def metadata(wheel: Path) -> Message:
+class RemoteFile(io.RawIOBase):
+    """Fetches only the parts that are read. It stops at a server that would send the whole."""
+
+    def __init__(self, client: httpx2.Client, url: str) -> None:
+        self.client, self.url, self.place = client, url, 0
+        self.size = self._part(0, 0)[1]
+
+    def _part(self, first: int, last: int) -> tuple[bytes, int]:
+        headers = {"Range": f"bytes={first}-{last}", "Accept-Encoding": "identity"}
+        with self.client.stream("GET", self.url, headers=headers) as response:
+            if response.status_code != 206:
+                raise RocforgeError(f"the index answers a range request with status {response.status_code}")
+            return response.read(), int(response.headers["Content-Range"].rpartition("/")[2])
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.place = offset + (0, self.place, self.size)[whence]
+        return self.place
+
+    def readinto(self, buffer: Any) -> int:
+        end = min(self.place + len(buffer), self.size)
+        data = self._part(self.place, end - 1)[0] if end > self.place else b""
+        buffer[: len(data)] = data
+        self.place += len(data)
+        return len(data)
+
+
+def metadata(wheel: Path | IO[bytes]) -> Message:
     with zipfile.ZipFile(wheel) as archive:
         name = next(name for name in archive.namelist() if name.endswith(".dist-info/METADATA"))
         return email.message_from_bytes(archive.read(name))
@@ -113,6 +154,36 @@ def table_faults(wheel: Path, release: str) -> Iterator[str]:
         yield from (
             f"{name} {paired} needs {n}" for n in needs if n.name == "torch" and version not in n.specifier
         )
+
+
+def check_triton(release: str, links: Sequence[Link]) -> str:
+    """Against the last bug-fix release's wheel for Linux. Raises unless the pair is confirmed."""
+    pattern = rf"torch-{re.escape(release)}\.\d+-.*manylinux.*x86_64\.whl"
+    wheels = [each for each in links if re.fullmatch(pattern, each.filename) and not each.is_yanked]
+    if not wheels:
+        raise RocforgeError("the index has no wheel of it for Linux")
+    link = max(wheels, key=lambda each: parse_wheel_filename(each.filename)[1:3])
+    with httpx2.Client(follow_redirects=True, timeout=120) as client:
+        stated = metadata(io.BufferedReader(RemoteFile(client, link.url_without_fragment), MIB // 4))
+    needs = [each for each in map(Requirement, stated.get_all("Requires-Dist", [])) if each.name == TRITON]
+    ours = paired.version if (paired := paired_triton(release)) else "none"
+    asked = " and ".join(f"triton{each.specifier}" for each in needs) or "no Triton"
+    outcome = f"{stated['Version']} requires {asked}, and we have {ours}"
+    if not (paired and needs and all(ours in each.specifier for each in needs)):
+        raise RocforgeError(outcome)
+    return outcome
+
+
+def triton_pairs_hold(releases: Sequence[str]) -> bool:
+    with Indexes(lambda line: None) as indexes:
+        links, held = list(indexes.files("torch", [])), True
+    for release in releases:
+        try:
+            outcome = f"passed: {check_triton(release, links)}"
+        except (RocforgeError, httpx2.HTTPError) as error:
+            outcome, held = f"FAILED: {error}", False
+        print(f"torch {release}, Triton: {outcome}", flush=True)
+    return held
 
 
 def unpack(wheel: Path, tree: Path) -> None:
@@ -191,7 +262,11 @@ def main() -> int:
     parser.add_argument("--env", action="append", help="default: debian")
     parser.add_argument("--gpu", default="gfx1100")
     parser.add_argument("--wheels", type=Path, help="keep the downloads here")
-    options, failed = parser.parse_args(), False
+    parser.add_argument("--triton", action="store_true", help="check only the pairs with Triton")
+    options = parser.parse_args()
+    failed = not triton_pairs_hold(options.releases)
+    if options.triton:
+        return int(failed)
     with tempfile.TemporaryDirectory() as views:
         roots = [Root(name, Path(views)) for name in options.env or ["debian"]]
         for release in options.releases:
