@@ -1,6 +1,6 @@
 """Time extension builds against upstream's own way.
 
-    python benchmarks/extensions.py --torch STACK [--gpu GPU] [PACKAGE...]
+    python benchmarks/extensions.py --torch STACK [--gpu GPU] [--keep DIR] [PACKAGE...]
 
 Each figure is the wall time of a whole `rocforge build` at full optimisation, less that of the gate's probes,
 which stands beside it. An untimed build first fetches sources and Python packages, and leaves torch's shared
@@ -9,11 +9,13 @@ difference is what was paid in advance. "All" adds up a command for each package
 which is of one `--fresh` command for them all. The first package is also built again from the warm cache,
 which is so short that the median of five runs is taken. Only there may the gate skip importing a wheel that
 has passed before.
+--keep unpacks the wheels of each way in a folder of DIR, for run_speed.py.
 Run it on a quiet machine. It makes and removes a stack of its own.
 """
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -46,17 +48,21 @@ def main() -> None:
     parser.add_argument("packages", nargs="*", default=["torch-scatter", "torch-sparse"])
     parser.add_argument("--torch", required=True)
     parser.add_argument("--gpu", default="gfx1010")
+    parser.add_argument("--keep", type=Path)
     arguments = parser.parse_args()
     stack, probes = f"benchmark-{os.getpid()}", list[float]()
 
-    def seconds(*words: str, warm: bool = False) -> float:
+    def seconds(*words: str, warm: bool = False, keep: str = "") -> float:
         with tempfile.TemporaryDirectory() as out:
             argv = [sys.executable, "-c", WITH_PROBES_TIMED, f"{out}/probes", "warm" if warm else "cold"]
             argv += ["build", *words, "--torch", arguments.torch, "--gpu", arguments.gpu, "--name", stack]
             start = time.monotonic()
             subprocess.run([*argv, "--out", f"{out}/wheels", "--yes"], stdout=sys.stderr, check=True)
             probes.append(sum(map(float, Path(out, "probes").read_text().split())))
-            return time.monotonic() - start - probes[-1]
+            taken = time.monotonic() - start - probes[-1]
+            for wheel in Path(out).glob("wheels/*.whl") if keep and arguments.keep else ():
+                shutil.unpack_archive(wheel, arguments.keep / keep, "zip")
+            return taken
 
     def show(work: str, upstream: float, ours: float) -> None:
         print(
@@ -68,7 +74,7 @@ def main() -> None:
         for package in arguments.packages:
             seconds(package)
             for way in ("upstream", "headers ready", "fresh"):
-                times[way][package] = seconds(package, *WAYS[way])
+                times[way][package] = seconds(package, *WAYS[way], keep=way)
             for way in ("headers ready", "fresh"):
                 show(f"{package}, {way}", times["upstream"][package], times[way][package])
             print(f"{package}, the gate's probes: {max(probes[-3:]):.0f} s")
