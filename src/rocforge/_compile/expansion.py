@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-_MARKER = re.compile(rb'\n# \d+ "((?:[^"\\\n]|\\.)*)"( 1\b| 2\b)?[^\n]*')
+_MARKER = re.compile(rb'\n# \d+ "([^"\\\n]*(?:\\.[^"\\\n]*)*)"( 1\b| 2\b)?[^\n]*')
 _PRAGMA = re.compile(rb"\n[ \t]*#pragma[ \t]+(.*)")
 _MACRO = re.compile(rb"^#(?:define|undef) .*\n", re.MULTILINE)
 _CODE = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)

@@ -66,7 +66,8 @@ def miss(folder: str) -> int:
         return 1
     argv = json.loads(os.environ[cache.COMMAND])
     write((listing := cache.dependency_file(argv)) + ".miss", "")
-    if not (code := _Launch(folder, argv).run(argv, listing)):
+    launch = _Launch(folder, argv)
+    if not (code := launch.run(argv, listing)) and not launch.all_listed:
         listed = prerequisites(listing)
         if more := reads.assembler_includes(argv, list(map(reads.unescaped, listed))):
             listed += [re.sub(r"([ #])", r"\\\1", name) for name in more]
@@ -79,6 +80,8 @@ class _Launch:
         self.folder, self.config = folder, json.loads(read(os.path.join(folder, "config.json")))
         self.names = read(os.path.join(folder, "header-names"))
         self.files_read: list[str] | None = None
+        self.all_listed = False
+        """The compile is known to have read only what the preprocessor did."""
         self.source = source = _source_of(argv)
         self.is_hip = (
             source.endswith((".hip", ".cu")) or "hipcc" in os.path.basename(argv[0]) or "hip" in argv
@@ -158,6 +161,7 @@ class _Launch:
 
             passes = Compile(call, self.folder, self.config, self.names)
             code, listed = passes.run(argv + thrift, self.source, listing), passes.listed
+            self.all_listed = bool(listed) and not passes.assembler_may_read
             if code is not None and code <= 0:
                 return code, passes.how
         if code is None and thrift:

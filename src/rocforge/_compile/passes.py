@@ -26,7 +26,8 @@ from .spread import spread
 _VALIDATE_ALL = "-fmodules-validate-system-headers"
 _REFUSED = "precompiled header|PCH file|AST file|precompiled file"
 # With these, an object depends on more than the preprocessed text.
-_BEYOND_TEXT = (b".incbin", b".include ", b"__builtin_COLUMN", b"__builtin_source_location")
+_ASSEMBLER_READS = re.compile(rb"\.inc(bin|lude[\s\\])")
+_BEYOND_TEXT = re.compile(rb"__builtin_(COLUMN|source_location)")
 
 
 class Compile:
@@ -40,6 +41,8 @@ class Compile:
         self.how = "cache"
         self.listed = ""
         """The dependency file of all passes together, if they could all be preprocessed."""
+        self.assembler_may_read = False
+        """Whether any of those passes has a word with which the assembler reads a file."""
         self._passes: list[list[str]] = []
         self._read: dict[int, list[str]] = {}
         self._caching = False
@@ -119,10 +122,12 @@ class Compile:
         each = Pass(call, job, self.store, scratch, self.names)
         if not (text := each.text(*asked)):
             return 1
+        if reads_more := bool(_ASSEMBLER_READS.search(text)):
+            self.assembler_may_read = True
         for listing in values(asked, ("-dependency-file",)):
             write(listing, self._unshared(read(listing)))
             self._read[number] = prerequisites(listing)
-        key = self._key(given, text) if free and self._caching else ""
+        key = self._key(given, text) if free and self._caching and not reads_more else ""
         if key and cache.exchange(self.folder, key, _output(job)):
             return 0
         try:
@@ -161,7 +166,7 @@ class Compile:
         """For a pass that a build for another GPU, or in another folder, would otherwise repeat."""
         if len(self._passes) == 1 and self.build not in read(job[-1]):
             return ""
-        if any(word.startswith("-debug-info-kind") for word in job) or any(w in text for w in _BEYOND_TEXT):
+        if any(word.startswith("-debug-info-kind") for word in job) or _BEYOND_TEXT.search(text):
             return ""
         flags = without(without_preprocessor(job), ("-o", GPU_BINARY))
         folders = b"|".join(re.escape(os.fsencode(each)) for each in (self.shared, self.build) if each)
