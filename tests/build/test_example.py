@@ -79,6 +79,7 @@ def test_a_killed_build_carries_on_and_changes_redo_only_what_they_affect(tmp_pa
     manifest = json.loads(wheel.with_suffix(".manifest.json").read_text())
     assert manifest["code_objects"] == {"gfx803": 1, "gfx1010": 1} and "hipcc" in manifest["system_packages"]
     assert manifest["not_checked"] and wheel.with_suffix(".log").exists()
+    assert manifest["seconds"]["gate"] > 0
     assert "saxpy" in cli("run", "--", "python", "-c", "import saxpy; print(saxpy.update.__module__)").stdout
     assert "built already" in cli(*arguments).stderr
 

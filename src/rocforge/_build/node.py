@@ -4,6 +4,7 @@ import datetime
 import logging
 import re
 import shutil
+import time
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -125,7 +126,9 @@ def _step(context: BuildContext, name: str) -> None:
 def _gate(context: BuildContext) -> None:
     folder, journal = context.folder, context.journal
     (wheel,), files = context.unchecked.glob("*.whl"), snapshot(context.files_read)
+    began = time.monotonic() - journal.seconds["gate"]
     manifest = pass_gate(context, wheel, _manifest(context, wheel))
+    journal.seconds["gate"] = time.monotonic() - began  # The step is not over, so it is not counted yet.
     account(context)
     seconds = {step: round(seconds, 1) for step, seconds in journal.seconds.items()}
     remove_tree(folder.dist)
