@@ -127,3 +127,11 @@ def test_a_header_that_comes_after_own_code_does_not_keep_a_file_from_a_smaller_
     assert toolchain.run([*start, sdk.llvm / "bin/clang++", "-Iinclude", "-c", "a.cpp"], cwd=tmp_path).ok
     assert records(tmp_path)[-1]["how"] == "precompiled"
     assert not any("other.h" in each.read_text() for each in tmp_path.glob("launcher/pch/*.h"))
+
+
+@pytest.mark.parametrize("suffix", [".known", ".macros", ".skipped"])
+def test_a_note_that_was_removed_for_room_is_made_again(compare, tmp_path, suffix):
+    assert compare("") == "precompiled"
+    (note,) = tmp_path.glob(f"launcher/pch/*{suffix}")
+    note.unlink()
+    assert compare("") == "precompiled" and note.exists()

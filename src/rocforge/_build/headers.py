@@ -28,6 +28,8 @@ from rocforge._text import MIB
 
 _POLL_SECONDS = 0.1
 _LARGEST_REQUEST = MIB
+# Headers, and the launcher's notes on them.
+_MADE_AGAIN = (".pch", ".known", ".macros", ".skipped")
 _KEPT_BY_A_BUILD, _KEPT_IN_ALL = 900 * MIB, 3000 * MIB
 
 
@@ -122,7 +124,8 @@ def _make(context: BuildContext, store: Path, request: _Request) -> None:
 
 def trim_headers(context: BuildContext) -> None:
     """A build keeps its first ones, on which the others rest. Of the shared ones, the newest stay."""
-    _keep(list(context.launcher.glob("pch/*.pch")), _KEPT_BY_A_BUILD, newest=False)
+    own = [path for path in context.launcher.glob("pch/*") if path.suffix in _MADE_AGAIN]
+    _keep(own, _KEPT_BY_A_BUILD, newest=False)
     if store := context.shared_headers:
         _keep(list(store.parent.glob("*/*.pch")), _KEPT_IN_ALL, newest=True)
 
