@@ -17,9 +17,11 @@ from rocforge._plan.installed_torch import InstalledTorch
 from rocforge._store import Entry
 
 SETUP = """
-import glob, os, setuptools
-for store in glob.glob("{home}/caches/headers/*"):
-    assert not os.access(store, os.W_OK)
+import contextlib, glob, setuptools
+# A folder on the way to a store may be the sandbox's own, so only the outside can tell what was written.
+for folder in glob.glob("{home}/caches/headers/*") + glob.glob("{home}/caches/headers/rocforge-*/*"):
+    with contextlib.suppress(OSError):
+        open(folder + "/planted", "w").close()
 folders = ["{name}", "{outside}", "{site}"]
 module = setuptools.Extension("{name}", ["a.cpp"], include_dirs=folders, define_macros={macros})
 setuptools.setup(name="{name}", version="1", packages=[], ext_modules=[module])
@@ -68,6 +70,7 @@ def test_a_header_is_made_once_for_all_that_it_fits(tmp_path, with_root, home, m
         """Returns the word that was compiled in, and how many headers there are then."""
         rocforge.build(package(name, **macros), source=tmp_path / name, allow_read=[outside], **options)
         assert bool(list(home.glob("builds/*/launcher/pch/*.pch"))) == (name == "five")
+        assert not list(home.glob("caches/headers/**/planted"))
         return word_of(name), len(list(home.glob("caches/headers/*/*.pch"))) // 2
 
     write(site, "torch/torch.h", TORCH % "a")
@@ -87,6 +90,7 @@ def test_a_header_is_made_once_for_all_that_it_fits(tmp_path, with_root, home, m
     def fresh(interrupt):
         def watch(progress):
             if progress.step == "package":
+                assert not list(home.glob("caches/headers/**/planted"))
                 made.append(set(home.glob("caches/headers/**/*.pch")) - kept)
                 if interrupt and progress.package == "seven":
                     raise KeyboardInterrupt
