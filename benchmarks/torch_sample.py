@@ -1,31 +1,32 @@
-"""Time a seeded sample of an optimised lean torch's compiles against upstream's own way.
+"""Time a seeded sample of an optimised torch's compiles against upstream's own way.
 
-    python benchmarks/torch_sample.py [--files 100] [--seed 1] [--gpu GPU] [--second GPU] [--keep DIR]
-                                      [--all-headers COUNT]
+    python benchmarks/torch_sample.py [--files 100] [--seed 1] [--gpu GPU] [--second GPU] [--whole FOLDER]
+                                      [--compare DIR]
 
-Three build folders are configured, untimed, and their headers generated. ninja then compiles the sample in
-each: with --no-accel; cold with all acceleration, which pays for every precompiled header that it needs; and
-for a second target from the cache. The second folder also does the sample without precompiled headers, and
-the objects are compared. Run it on a quiet machine. Exits 1 if machine code differs.
+Three new build folders are configured, and their headers generated. ninja then compiles the sample in each:
+with --no-accel; cold with all acceleration, which pays for every precompiled header that it needs; and for a
+second target from the cache. Run it on a quiet machine.
 
-A sample needs most of the headers that a whole build does, so it is also timed with those ready, still
-without the cache. --all-headers is how many layers a whole build makes, which headers.py says. The
-sample's share of them is added, at the mean time that a layer took in this run.
+A sample needs many of the precompiled headers that a whole build does, so ours is compiled again with those
+ready, and with no more from the cache than before. The difference is what they cost. --whole is the folder of
+a whole build with an empty cache. With it, each way gets the sample's share of all fixed costs but the gate:
+its own configuring, that build's links and packing, and as many more headers as that build made.
+
+--compare also compiles the sample without precompiled headers, keeps both objects in DIR, and exits 1 if
+their machine code differs.
 """
 
 import argparse
 import json
 import random
 import shutil
-import statistics
 import sys
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from headers import header_seconds
 from object_code import differences
@@ -35,6 +36,7 @@ from rocforge._build import cmake, steps
 from rocforge._build.context import BuildContext
 from rocforge._build.records import Records
 from rocforge._env import compiler_cache
+from rocforge._journal import read_journal
 from rocforge._plan.folder import BuildFolder
 from rocforge._plan.report import graph_for_stack
 from rocforge._plan.request import Request
@@ -44,6 +46,12 @@ class Configured(Exception):
     pass
 
 
+class Times(NamedTuple):
+    start: float
+    making_headers: float
+    headers_ready: float
+
+
 @contextmanager
 def configured(**options: Any) -> Iterator[BuildContext]:
     def stop(progress: rocforge.Progress) -> None:
@@ -51,8 +59,8 @@ def configured(**options: Any) -> Iterator[BuildContext]:
             raise Configured
 
     with suppress(Configured):
-        rocforge.build("torch", lean=True, yes=True, on_progress=stop, **options)
-    graph, _ = graph_for_stack(Request("torch", lean=True, **options))
+        rocforge.build("torch", rebuild=True, yes=True, on_progress=stop, **options)
+    graph, _ = graph_for_stack(Request("torch", rebuild=True, **options))
     folder = BuildFolder(graph.nodes[0], graph)
     try:
         with (
@@ -65,8 +73,22 @@ def configured(**options: Any) -> Iterator[BuildContext]:
         shutil.rmtree(folder.path)
 
 
-def compile_sample(context: BuildContext, sample: list[str]) -> float:
-    ninja = cmake.out_of_order(context, sample)
+def setting_up(context: BuildContext) -> float:
+    """The seconds that pass before a folder's first compile."""
+    start = time.monotonic()
+    cmake.out_of_order(context, [])
+    return time.monotonic() - start + sum(context.journal.seconds.values())
+
+
+def linking_and_packing(whole: Path) -> float:
+    links = sum(each.seconds for each in Records(whole / "launcher").news() if each.kind == "link")
+    return links + read_journal(whole).seconds["package"]
+
+
+def compile_sample(context: BuildContext, sample: list[str], *variables: str) -> float:
+    ninja = ["env", *variables, *cmake.out_of_order(context, sample)]
+    for name in sample:
+        (context.cmake_build / name).unlink(missing_ok=True)
     (context.launcher / "jobs.jsonl").unlink(missing_ok=True)
     start = time.monotonic()
     context.run(ninja, cwd=context.cmake_build)
@@ -83,6 +105,7 @@ def tally(context: BuildContext) -> str:
 
 
 def compare_without_headers(context: BuildContext, sample: list[str], keep: Path) -> bool:
+    keep.mkdir(parents=True, exist_ok=True)
     pairs = []
     for number, name in enumerate(sample):
         stem = f"{number}-{Path(name).name}"
@@ -109,37 +132,39 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--gpu", default="gfx1010")
     parser.add_argument("--second", default="gfx1030")
-    parser.add_argument("--keep", type=Path, help="a folder for the objects that are compared")
-    parser.add_argument("--all-headers", type=int, metavar="COUNT")
+    parser.add_argument("--whole", type=Path, metavar="FOLDER")
+    parser.add_argument("--compare", type=Path, metavar="DIR")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
 
-    with ExitStack() as stack:
-        keep = arguments.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        keep.mkdir(parents=True, exist_ok=True)
-        with configured(gpus=arguments.gpu, fresh=True, accel=False) as plain:
-            everything = sorted(m[2] for m in map(cmake.OBJECT.fullmatch, cmake.pending(plain)) if m)
-            sample = random.Random(arguments.seed).sample(everything, arguments.files)
-            upstream = compile_sample(plain, sample)
-            print(f"{len(sample)} of {len(everything)} compiles, plain: {upstream:.0f} s ({tally(plain)})")
-        with configured(gpus=arguments.gpu, fresh=True) as fast:
-            ours = compile_sample(fast, sample)
-            print(f"Ours, cold: {ours:.0f} s, {upstream / ours:.2f}x ({tally(fast)})")
-            made = header_seconds(fast.launcher)
-            print(f"It made {len(made)} headers in {sum(made):.0f} s")
-            for name in sample:
-                (fast.cmake_build / name).unlink()
-            ready = compile_sample(fast, sample)
-            print(f"Ours, headers ready: {ready:.0f} s, {upstream / ready:.2f}x ({tally(fast)})")
-            if arguments.all_headers:
-                share = arguments.all_headers * statistics.mean(made) * len(sample) / len(everything)
-                fair = ready + share / fast.jobs
-                print(f"With its share of all headers, {share:.0f} s: {fair:.0f} s, {upstream / fair:.2f}x")
-            same = compare_without_headers(fast, sample, keep)
-        # The target does not name the folder, so this must wait until the last one is gone.
-        with configured(gpus=arguments.second) as other:
-            again = compile_sample(other, sample)
-            print(f"For {arguments.second}: {again:.0f} s, {upstream / again:.1f}x ({tally(other)})")
+    with configured(gpus=arguments.gpu, fresh=True, accel=False) as plain:
+        everything = sorted(m[2] for m in map(cmake.OBJECT.fullmatch, cmake.pending(plain)) if m)
+        sample = random.Random(arguments.seed).sample(everything, arguments.files)
+        start, upstream = setting_up(plain), compile_sample(plain, sample)
+        print(f"{len(sample)} of {len(everything)} compiles, plain: {upstream:.0f} s ({tally(plain)})")
+    ways = {"upstream's way": Times(start, upstream, upstream)}
+
+    def measure(way: str, context: BuildContext, *variables: str) -> None:
+        taken = [setting_up(context)]
+        for headers in ("making its headers", "headers ready"):
+            taken.append(seconds := compile_sample(context, sample, *variables))
+            print(f"{way}, {headers}: {seconds:.0f} s, {upstream / seconds:.2f}x ({tally(context)})")
+        ways[way] = Times(*taken)
+
+    with configured(gpus=arguments.gpu, fresh=True) as fast:
+        measure("cold", fast)
+        print(f"It made {(layers := len(header_seconds(fast.launcher)))} layers of headers")
+        same = not arguments.compare or compare_without_headers(fast, sample, arguments.compare)
+    with configured(gpus=arguments.second) as other:
+        measure("second target", other, "CCACHE_READONLY=1")
+    if whole := arguments.whole:
+        share, end = len(sample) / len(everything), linking_and_packing(whole)
+        more, totals = len(header_seconds(whole / "launcher")) / layers, []
+        for way, times in ways.items():
+            fixed = times.start + more * (times.making_headers - times.headers_ready) + end
+            totals.append(seconds := times.headers_ready + share * fixed)
+            ratio, forecast = totals[0] / seconds, f"{seconds / share / 60:.0f} minutes for all files"
+            print(f"{way}, with its share of {fixed:.0f} s: {seconds:.0f} s, {ratio:.2f}x, {forecast}")
     return 0 if same else 1
 
 
