@@ -142,16 +142,17 @@ def test_slow_files_come_first_for_ninja():
     ("host", "hip", "last", "seconds"),
     [
         ("plain", "plain", "CXX object z.cpp", 2),
-        ("plain", "plain", "CXX object Slow.cpp", 24),
+        ("plain", "plain", "CXX object Slow.cpp", 14),
+        ("plain", "plain", "HIP object x_generated_Slow.hip", 24),
         ("plain", "plain", "C object z.c", 0.2),
-        ("plain", "plain", "HIPCC object x_generated_z.hip", 6),
-        ("cache", "plain", "HIPCC object x_generated_z.hip", 6),
+        ("plain", "plain", "HIPCC object x_generated_z.hip", 5),
+        ("cache", "plain", "HIPCC object x_generated_z.hip", 5),
         ("cache", "cache", "HIPCC object x_generated_z.hip", 0),
     ],
 )
 def test_the_time_left_goes_by_the_kind_of_file_and_by_the_cache(monkeypatch, host, hip, last, seconds):
     """On two cores, and with a quarter of a second for the launcher."""
-    news, seen = [Record("canary.hip", "hip", hip, 0, [(0, 0, 12)])], []
+    news, seen = [Record("canary.hip", "hip", hip, 0, [(0, 0, 10)])], []
     pending = [*(f"Building CXX object {n}.cpp.o" for n in range(10)), f"Building {last}.o"]
     forecast = Forecast(pending, ["Slow.*"], 2, lambda: [news.pop() for _ in news[:]])
     monkeypatch.setattr("time.monotonic", lambda: 0)

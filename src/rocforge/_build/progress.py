@@ -14,8 +14,9 @@ from rocforge._plan.request import Progress
 NINJA_STATUS = "[%f/%t] "
 
 _STATUS = re.compile(r"\[(\d+)/(\d+)\] (.*)")
-# In PyTorch, against a C++ file of its own. Third-party code and C files are short.
-_HIP_WEIGHT, _SHORT_WEIGHT, _SLOW_WEIGHT = 3, 0.1, 12
+# Mean times in an optimised PyTorch, against a C++ file of its own. Third-party code and C files are short.
+_WEIGHTS = {"host": 1, "hip": 2.5, "short": 0.1}
+_SLOW_WEIGHTS = {"host": 7, "hip": 12}
 # Starting the launcher and asking the cache, which the records leave out.
 _SECONDS_FOR_EACH = 0.25
 _SETTLING_STEPS = 8
@@ -55,8 +56,8 @@ class Forecast:
     def _weight(self, name: str, kind: str) -> int:
         """In tenths."""
         short = name.endswith((".c", ".S")) or "third_party/" in name
-        weight = _HIP_WEIGHT if kind == "hip" else _SHORT_WEIGHT if short else 1
-        return round(10 * (_SLOW_WEIGHT if is_slow(name, self._slow) else weight))
+        usual = _WEIGHTS["short" if short and kind == "host" else kind]
+        return round(10 * (_SLOW_WEIGHTS[kind] if is_slow(name, self._slow) else usual))
 
 
 def _source(description: str) -> str:
