@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 from msgspec.structs import replace
+from synthetic_machines import write
 from wheels import add_to_stack, wheel
 
 import rocforge
@@ -31,6 +32,30 @@ def test_stacks_share_a_wheels_files_and_do_not_need_each_other(tmp_path, index)
     rocforge.clean(["stack:first"])
     assert not first.exists()
     assert subprocess.check_output([second / "bin/where"], text=True) == f"{stacks[1].folder}/venv\n"
+
+
+@pytest.mark.toolchain
+def test_a_borrowed_torch_is_read_from_the_stacks_own_copy(tmp_path, with_root, index, monkeypatch):
+    """Extensions share precompiled headers only if they find torch in the same place."""
+    torch = wheel(tmp_path, "torch", "2.6.0+rocm")
+    stacks = {name: add_to_stack(tmp_path, [torch], name=name) for name in ("lender", "own")}
+    for stack in stacks.values():
+        in_root = replace(stack, env="debian", python="/usr/bin/python3.13", rocm="/usr 6.4")
+        write_json(stack.folder / "stack.json", in_root)
+    write(source := tmp_path / "one", "setup.py")
+    text = 'format = 1\nname = "one"\nafter = ["torch"]\n[source]\ngit = "file:///one"\nversion = "1"\n'
+
+    class Seen(Exception):
+        pass
+
+    def build_node(_, wheels, __):
+        raise Seen(wheels["torch"].site)
+
+    monkeypatch.setattr("rocforge._build.command.build_node", build_node)
+    with pytest.raises(Seen) as seen:
+        options = {"source": source, "env": "debian", "out": tmp_path / "out"}
+        rocforge.build(write(tmp_path, "one.toml", text), name="own", torch="lender", **options)
+    assert seen.value.args == (stacks["own"].dependencies["torch"].site,)
 
 
 def test_a_wheel_may_have_a_script_that_pip_compiles(tmp_path, index):

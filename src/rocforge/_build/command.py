@@ -57,7 +57,8 @@ def build_graph(graph: BuildGraph, plan: Plan) -> BuildResult:
 
     installer = cached_venv(platform.confined(Sandbox()), platform.python, logger.debug)
     assembly = Assembly(stack, platform.confined(Sandbox(network=request.allow_network)), installer)
-    wheels, delivered = dict(graph.wheels), []
+    # Always the stack's own copy, since precompiled headers are shared by the place of their torch.
+    wheels, delivered = {name: stack.dependencies.get(name, lent) for name, lent in graph.wheels.items()}, []
     for name, lent in graph.wheels.items():
         if stack.members.get(name) != lent.member:
             wheels[name] = assembly.add(name, lent.wheel, lent.member)
