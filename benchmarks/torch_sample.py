@@ -89,7 +89,7 @@ def compile_sample(context: BuildContext, sample: list[str], *variables: str) ->
     ninja = ["env", *variables, *cmake.out_of_order(context, sample)]
     for name in sample:
         (context.cmake_build / name).unlink(missing_ok=True)
-    (context.launcher / "jobs.jsonl").unlink(missing_ok=True)
+    (context.launcher / "jobs.jsonl").write_text("")
     start = time.monotonic()
     context.run(ninja, cwd=context.cmake_build)
     return time.monotonic() - start
