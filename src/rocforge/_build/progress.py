@@ -43,7 +43,7 @@ class Forecast:
         if kind := self._left.pop(description, ""):
             self._weight_left[kind] -= self._weight(_source(description), kind)
         for each in self._news():
-            if each.kind != "link" and each.how not in ("stopped", "failed"):
+            if each.kind in ("host", "hip") and each.how not in ("stopped", "failed"):
                 self._weight_seen[each.kind] += (weight := self._weight(each.name, each.kind))
                 if each.how != "cache":
                     self._weight_missed[each.kind] += weight
