@@ -27,7 +27,7 @@ SERVED = {"gfx803", "gfx1010", "gfx1030", "gfx1100"}
 
 def system(folder, packages, status="install ok installed"):
     (libraries := folder / "usr/lib/x86_64-linux-gnu").mkdir(parents=True)
-    for name in ("libMIOpen.so.1", "librocblas.so.4"):
+    for name in ("libMIOpen.so.1", "librocblas.so.4", "libamd_comgr.so.3"):
         (libraries / name).write_text("not the real one")
     (folder / "var/lib/dpkg").mkdir(parents=True)
     stanzas = (f"Package: {n}\nStatus: {status}\nSection: libs\nVersion: {v}\n" for n, v in packages.items())
@@ -151,9 +151,14 @@ def test_each_release_gets_its_own_repairs(tmp_path):
         return needed(system(tmp_path / f"{release}-{gpu}", packages), USR, [gpu])
 
     old, new = of("6.4", "gfx1100"), of("7.2", "gfx1100")
-    assert old - new == {"miopen-compiler", "miopen-headers", "miopen-assembler", "hipblaslt-kernels"}
+    assert old - new == {"miopen-compiler", "miopen-headers", "miopen-assembler"}
     assert new - old == {"miopen-assembly-kernels"} and "miopen-batch-norm-odd-sizes" in new
-    assert "hipblaslt-kernels" not in of("6.4", "gfx1030")
+
+
+@pytest.mark.parametrize(("version", "cache"), [("7.0.2+dfsg-3", "0"), ("7.2.4+dfsg-1~exp1", None)])
+def test_comgrs_cache_is_off_only_where_it_mixes_code_up(tmp_path, version, cache):
+    repairs = prepare_repairs(system(tmp_path, {"libamd-comgr3": version}), USR, ["gfx1030"])
+    assert repairs.variables().get("AMD_COMGR_CACHE") == cache
 
 
 def test_convolution_by_matrix_product_is_off_only_without_tuned_kernels(tmp_path):

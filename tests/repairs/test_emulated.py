@@ -110,6 +110,10 @@ def test_every_changed_gfx803_kernel_gives_the_cpus_numbers(attempt, env):
 def test_without_a_repair_its_operation_fails(attempt, env, repair, monkeypatch, tmp_path):
     gpu, options = repair.shows_on or "gfx1010", {}
     operations = [operation for operation in OPERATIONS if operation.name == repair.breaks]
+    if repair.name == "comgr-cache":
+        # In an empty cache, the fault shows from the second file of kernels on.
+        monkeypatch.setenv("HOME", str(tmp_path))
+        operations = [operation for operation in OPERATIONS if operation.library == "hipblaslt"]
     if repair.when.tuned_rocblas is False:
         options["served"] = set()
     if repair.when.own_rocblas:
@@ -126,6 +130,24 @@ def test_without_a_repair_its_operation_fails(attempt, env, repair, monkeypatch,
     trial = attempt(gpu, operations, **options)
     assert (trial.status, trial.failures) == ("failed", [repair.breaks]), trial.summary
     assert repair.breaks in trial.summary
+
+
+@pytest.mark.parametrize(("skipped", "second"), [("", "passed"), ("comgr-cache", "failed")])
+def test_compressed_gpu_code_is_not_swapped_for_earlier_code(attempt, monkeypatch, tmp_path, skipped, second):
+    real = Programs.compile_kernels
+
+    def saxpy(*flags):
+        added = {"HIPCC_COMPILE_FLAGS_APPEND": " ".join(["--offload-compress", *flags])}
+        monkeypatch.setattr(
+            Programs, "compile_kernels", lambda self, target, folder, _: real(self, target, folder, added)
+        )
+        return attempt("gfx1010", [])
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv(SKIP, skipped)
+    # A kernel of the same name, which leaves most of the result out.
+    assert "the result" in saxpy("-D__builtin_amdgcn_workgroup_id_x=int").summary
+    assert saxpy().status == second
 
 
 @pytest.mark.parametrize("name", ["miopen-assembler", "miopen-warnings", "hsa-leak-warning"])

@@ -48,7 +48,7 @@ def write_launcher(context: BuildContext) -> None:
         for stale in (context.tree, folder):
             remove_tree(stale)
 
-    # Debian's HIP runtime finds no kernel in compressed GPU code, and aborts.
+    # Debian's comgr 7.0 mixes up compressed GPU code, and a wheel may be run without the repair for that.
     dropped = ["--offload-compress"] if context.env.has_debian_sources else []
     # ninja sees none of these in a command.
     unseen = [compilers, commands, settings, recipe.always_optimised, target_flags(all_gpus()), dropped]

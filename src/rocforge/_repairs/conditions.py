@@ -40,7 +40,6 @@ class Situation:
         return (
             (when.debian is None or (library is not None and library.is_of(when.release)))
             and (when.target is None or when.target in self.targets)
-            and (when.target_has is None or any(when.target_has in each for each in supported))
             and (when.target_lacks is None or any(when.target_lacks not in each for each in supported))
             and when.own_rocblas in (None, self.own_kernels is not None)
             and when.tuned_rocblas in (None, self.tuned_rocblas)

@@ -10,7 +10,7 @@ import msgspec
 from rocforge._files import DATA, read_toml
 from rocforge._gpus import all_gpus
 
-LibraryName = Literal["hsa", "miopen", "rocblas"]
+LibraryName = Literal["comgr", "hsa", "miopen", "rocblas"]
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 
@@ -36,7 +36,6 @@ class When(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     release: str | None = None
     """Of that library."""
     target: str | None = None
-    target_has: Literal["hipblaslt"] | None = None
     target_lacks: Literal["hipblaslt"] | None = None
     own_rocblas: bool | None = None
     tuned_rocblas: bool | None = None

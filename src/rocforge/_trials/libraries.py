@@ -73,7 +73,7 @@ def _try_card(
         # Ours then has plain kernels for the common products. ROCm's own has none, which the plan says.
         operations = [each for each in operations if not each.needs_tuned_rocblas]
         operations = [each for each in operations if rocblas or each.library != "rocblas"]
-    if "hipblaslt" not in gpu_for(card.target).supports or "DISABLE_ADDMM_CUDA_LT" in repairs.settings:
+    if "hipblaslt" not in gpu_for(card.target).supports:
         # torch then does without it.
         operations = [each for each in operations if each.library != "hipblaslt"]
     key = fingerprint(
